@@ -1,0 +1,16 @@
+//! What `sysfsd run` and `cused run` share: running a command in namespaces of its own.
+//!
+//! ```text
+//! supervisor (serves FUSE) -> keeper (owns the namespaces) -> CMD
+//! ```
+//!
+//! The keeper is a process apart so that it outlives a SIGKILL of the supervisor and can still
+//! clean up, and so that no process ever waits on a filesystem that it serves.
+
+mod job;
+pub mod logging;
+pub mod mounts;
+pub mod process;
+pub mod seccomp;
+
+pub use job::{FAILED, Job, Sandbox};

@@ -1,0 +1,56 @@
+//! The log: one line an event, on standard error.
+
+use std::fmt;
+
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
+
+/// Starts logging at the level in `GPUGATE_LOG`, or at `info`.
+pub fn init(program: &'static str) {
+    let setting = std::env::var("GPUGATE_LOG").ok().filter(|level| !level.is_empty());
+    let level = setting.as_deref().map(str::parse::<LevelFilter>);
+    let filter = Targets::new()
+        .with_default(level.clone().and_then(Result::ok).unwrap_or(LevelFilter::INFO));
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    tracing_subscriber::registry().with(lines.event_format(Line(program))).with(filter).init();
+    if let Some(Err(_)) = level {
+        tracing::warn!(
+            "GPUGATE_LOG is not one of off, error, warn, info, debug and trace; using info"
+        );
+    }
+}
+
+struct Line(&'static str);
+
+impl<S, N> FormatEvent<S, N> for Line
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<'_, S, N>,
+        mut out: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
+        let level = match *event.metadata().level() {
+            Level::ERROR => "error: ",
+            Level::WARN => "warning: ",
+            _ => "",
+        };
+        let mut message = String::new();
+        context.format_fields(Writer::new(&mut message), event)?;
+        write!(out, "{}: {level}", self.0)?;
+        // A name from a user or a device must not forge a line or drive the terminal.
+        for c in message.chars() {
+            if c.is_control() { write!(out, "{}", c.escape_default())? } else { out.write_char(c)? }
+        }
+        writeln!(out)
+    }
+}

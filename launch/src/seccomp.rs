@@ -1,0 +1,130 @@
+//! Seccomp filters, from a list of rules. The crates for this need libseccomp or cannot notify.
+
+#![allow(unsafe_code)]
+
+use std::mem::offset_of;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use anyhow::{Context, Result};
+use libc::{
+    BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, c_long, seccomp_data,
+    sock_filter,
+};
+use nix::errno::Errno;
+
+#[cfg(target_arch = "x86_64")]
+const AUDIT_ARCH: u32 = 0xc000_003e;
+#[cfg(target_arch = "aarch64")]
+const AUDIT_ARCH: u32 = 0xc000_00b7;
+/// x32 has x86-64's audit architecture, and numbers its calls from here.
+const X32_CALLS: u32 = 0x4000_0000;
+
+/// What happens to a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// It runs.
+    Allow,
+    /// It fails with this error.
+    Refuse(Errno),
+    /// It waits for whoever holds the listener.
+    Notify,
+}
+
+/// An action for a system call, or for some of its uses.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    call: c_long,
+    /// An argument's index, a BPF jump and its operand. All must hold.
+    tests: Vec<(usize, u32, u32)>,
+    action: Action,
+}
+
+impl Rule {
+    /// A rule for every use of `call`.
+    pub fn new(call: c_long, action: Action) -> Self {
+        Self { call, tests: Vec::new(), action }
+    }
+
+    /// Only where an `int` argument has this value. The kernel ignores its upper half, so a
+    /// caller could hide there from a test of all 64 bits.
+    #[must_use]
+    pub fn equal(mut self, argument: usize, value: u32) -> Self {
+        self.tests.push((argument, BPF_JEQ, value));
+        self
+    }
+
+    /// Only where an `int` argument has any of these bits.
+    #[must_use]
+    pub fn any_bit(mut self, argument: usize, bits: u32) -> Self {
+        self.tests.push((argument, BPF_JSET, bits));
+        self
+    }
+}
+
+#[allow(
+    clippy::cast_possible_truncation,
+    reason = "opcodes, offsets and one rule's length are all small"
+)]
+fn compile(rules: &[Rule], other_abis: Action) -> Result<Vec<sock_filter>> {
+    let op = |code: u32, k: u32, jt: usize, jf: usize| sock_filter {
+        code: code as u16,
+        jt: jt as u8,
+        jf: jf as u8,
+        k,
+    };
+    let load = |offset: usize| op(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
+    let finish = |action| {
+        let value = match action {
+            Action::Allow => libc::SECCOMP_RET_ALLOW,
+            Action::Refuse(errno) => libc::SECCOMP_RET_ERRNO | errno as u32,
+            Action::Notify => libc::SECCOMP_RET_USER_NOTIF,
+        };
+        op(BPF_RET, value, 0, 0)
+    };
+
+    let mut program = vec![
+        load(offset_of!(seccomp_data, arch)),
+        op(BPF_JMP | BPF_JEQ, AUDIT_ARCH, 0, 2),
+        load(offset_of!(seccomp_data, nr)),
+        op(BPF_JMP | BPF_JGE, X32_CALLS, 0, 1),
+        finish(other_abis),
+    ];
+    for rule in rules {
+        // Both architectures are little-endian, so an argument starts with its lower half.
+        let arguments = rule
+            .tests
+            .iter()
+            .map(|&(index, jump, k)| (offset_of!(seccomp_data, args) + 8 * index, jump, k));
+        let tests = [(offset_of!(seccomp_data, nr), BPF_JEQ, u32::try_from(rule.call)?)]
+            .into_iter()
+            .chain(arguments);
+        for (index, (offset, jump, k)) in tests.enumerate() {
+            let to_next_rule = 2 * (rule.tests.len() - index) + 1;
+            program.extend([load(offset), op(BPF_JMP | jump, k, 0, to_next_rule)]);
+        }
+        program.push(finish(rule.action));
+    }
+    program.push(finish(Action::Allow));
+    Ok(program)
+}
+
+/// Filters this thread and all that it starts. The first rule that matches decides; a call that
+/// none matches is allowed. Returns the listener, if a rule notifies.
+///
+/// It needs CAP_SYS_ADMIN, which spares the command `no_new_privs`.
+pub fn install(rules: &[Rule], other_abis: Action) -> Result<Option<OwnedFd>> {
+    let mut program = compile(rules, other_abis)?;
+    let program = libc::sock_fprog { len: program.len().try_into()?, filter: program.as_mut_ptr() };
+    let notifies = rules.iter().any(|rule| rule.action == Action::Notify);
+    // As runc does: older kernels otherwise slow every filtered process with Spectre mitigations.
+    let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW
+        | if notifies { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER } else { 0 };
+    // SAFETY: `program` points to `len` instructions, which outlive the call.
+    let result = unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+    };
+    let listener =
+        Errno::result(result).context("cannot install the seccomp filter")?.try_into()?;
+    // SAFETY: with NEW_LISTENER the result is a new descriptor that nothing else owns.
+    Ok(notifies.then(|| unsafe { OwnedFd::from_raw_fd(listener) }))
+}

@@ -1,0 +1,28 @@
+//! What the usual readers need before they believe a view.
+
+use std::process::Command;
+
+use launch::seccomp::{Action, Rule};
+use nix::errno::Errno;
+use nix::libc;
+
+/// libibverbs asks netlink for the host's devices, and reads sysfs only if that fails.
+pub fn refuse_rdma_netlink() -> Rule {
+    Rule::new(libc::SYS_socket, Action::Refuse(Errno::EPROTONOSUPPORT))
+        .equal(0, libc::AF_NETLINK.cast_unsigned())
+        .equal(2, libc::NETLINK_RDMA.cast_unsigned())
+}
+
+/// libudev ignores a `/sys` that is not the kernel's.
+const ALWAYS: &[(&str, &str)] = &[("SYSTEMD_DEVICE_VERIFY_SYSFS", "0")];
+
+/// hwloc would mix this host's CPUID into another machine, cut it down to this host's cpuset, and
+/// bind threads to CPUs that are not there.
+const FOR_ANOTHER_MACHINE: &[(&str, &str)] =
+    &[("HWLOC_COMPONENTS", "-x86"), ("HWLOC_ALLOW", "all"), ("HWLOC_THISSYSTEM", "0")];
+
+/// Leaves alone what the user has set.
+pub(crate) fn set_environment(command: &mut Command, is_this_host: bool) {
+    let wanted = ALWAYS.iter().chain(if is_this_host { &[] } else { FOR_ANOTHER_MACHINE });
+    command.envs(wanted.copied().filter(|(name, _)| std::env::var_os(name).is_none()));
+}

@@ -1,0 +1,157 @@
+//! From a machine to mounts.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use fuser::{BackgroundSession, MountOption, Session, SessionACL};
+use launch::mounts::{Detached, MountAttrFlags};
+use nix::unistd::{getegid, geteuid};
+use rustix::mount::{UnmountFlags, unmount};
+use topology::{LiveSysfs, Machine, Tree};
+
+use crate::fs::ViewFs;
+use crate::readers;
+
+/// A machine's selected devices, ready to be served.
+#[derive(Debug)]
+pub struct View {
+    tree: Arc<Tree>,
+    live: Option<LiveSysfs>,
+}
+
+impl View {
+    /// Renders the machine, and logs its warnings.
+    pub fn new(machine: Machine) -> Self {
+        for warning in machine.snapshot.warnings() {
+            tracing::warn!("{warning}");
+        }
+        Self { tree: Arc::new(Tree::render(machine.snapshot)), live: machine.live }
+    }
+
+    /// What it serves.
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    /// Makes the filesystems. Their two ends are for two processes: a process that waits on its
+    /// own filesystem when it is killed can never exit.
+    pub fn connect(self) -> Result<(Mounts, Server)> {
+        let is_this_host = self.live.is_some();
+        let mut server = Server(Vec::new());
+        let cached = server.add(ViewFs::new(self.tree.clone(), None))?;
+        let live = self.live.filter(|_| !self.tree.ports().is_empty());
+        let live =
+            live.map(|live| server.add(ViewFs::new(self.tree.clone(), Some(live)))).transpose()?;
+        Ok((Mounts { cached, live, ports: self.tree.ports().to_vec(), is_this_host }, server))
+    }
+
+    /// Mounts through `fusermount3`, for a user who may not mount. That allows no sub-mounts, so
+    /// a live view answers every open.
+    pub fn mount_as_user(self, dir: &Path) -> Result<BackgroundSession> {
+        open_fuse()?;
+        let fs = ViewFs::new(self.tree, self.live);
+        let mut config = fs.config();
+        config.mount_options = vec![
+            MountOption::FSName("sysfsd".to_owned()),
+            MountOption::Subtype("sysfsd".to_owned()),
+            MountOption::RO,
+            MountOption::NoExec,
+            MountOption::DefaultPermissions,
+        ];
+        Session::new(fs, dir, &config).and_then(Session::spawn).with_context(|| {
+            format!("cannot mount on {}; without root this needs fusermount3 (package fuse3) and a directory of your own", dir.display())
+        })
+    }
+}
+
+fn open_fuse() -> Result<File> {
+    File::options().read(true).write(true).open("/dev/fuse").map_err(|error| {
+        let cure = match error.kind() {
+            ErrorKind::PermissionDenied => "run `chmod 666 /dev/fuse` as root",
+            _ => "run `modprobe fuse` as root",
+        };
+        anyhow!("cannot open /dev/fuse: {error}; {cure}, or start this container with `--device /dev/fuse`")
+    })
+}
+
+/// The serving end of a view's filesystems.
+pub struct Server(Vec<(ViewFs, File)>);
+
+impl Server {
+    fn add(&mut self, fs: ViewFs) -> Result<Detached> {
+        let device = open_fuse()?;
+        let fd = format!("fd={}", device.as_raw_fd());
+        let (user, group) = (format!("user_id={}", geteuid()), format!("group_id={}", getegid()));
+        let options = [
+            "source=sysfsd",
+            "subtype=sysfsd",
+            "ro",
+            "allow_other",
+            "default_permissions",
+            "rootmode=40000",
+            &fd,
+            &user,
+            &group,
+        ];
+        let flags = MountAttrFlags::MOUNT_ATTR_RDONLY
+            | MountAttrFlags::MOUNT_ATTR_NOSUID
+            | MountAttrFlags::MOUNT_ATTR_NODEV
+            | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+        let mount = Detached::new("fuse", &options, flags)?;
+        self.0.push((fs, device));
+        Ok(mount)
+    }
+
+    /// Starts the threads that serve it. They run until it is unmounted or the process exits.
+    pub fn start(self) -> Result<Vec<BackgroundSession>> {
+        let start = |(fs, device): (ViewFs, File)| {
+            let config = fs.config();
+            Session::from_fd(fs, device.into(), SessionACL::All, config)?.spawn()
+        };
+        self.0.into_iter().map(start).collect::<Result<_, _>>().context("cannot start serving FUSE")
+    }
+}
+
+/// The mounting end of a view's filesystems.
+#[derive(Debug)]
+pub struct Mounts {
+    cached: Detached,
+    live: Option<Detached>,
+    ports: Vec<String>,
+    is_this_host: bool,
+}
+
+impl Mounts {
+    /// Whether the view is of the running kernel's sysfs.
+    pub fn is_this_host(&self) -> bool {
+        self.is_this_host
+    }
+
+    /// Mounts the view on `dir`. It takes several steps, so use a private mount namespace.
+    pub fn attach(&self, dir: &Path) -> Result<()> {
+        let mut ports = Vec::new();
+        if let Some(live) = &self.live {
+            // Before Linux 6.15, only an attached mount can be bound from.
+            live.attach(dir)?;
+            for path in self.ports.iter().map(|path| dir.join(path)) {
+                ports.push((Detached::copy_of(&path)?, path));
+            }
+            unmount(dir, UnmountFlags::DETACH)?;
+        }
+        self.cached.attach(dir)?;
+        ports.iter().try_for_each(|(mount, path)| mount.attach(path))
+    }
+
+    /// Makes the view `command`'s `/sys`, with `cgroups` as its `/sys/fs/cgroup`.
+    pub fn cover_sys(&self, cgroups: Option<Detached>, command: &mut Command) -> Result<()> {
+        self.attach(Path::new("/sys"))?;
+        cgroups.map(|cgroups| cgroups.attach("/sys/fs/cgroup")).transpose()?;
+        readers::set_environment(command, self.is_this_host);
+        Ok(())
+    }
+}

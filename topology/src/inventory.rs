@@ -1,0 +1,173 @@
+//! The devices of a machine, found in `devices/`. The farms are not used: dumps often lack them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::error::{Result, bail};
+use crate::ids::{BusId, is_pci_root, parse_hex};
+use crate::path;
+use crate::sysfs::{Kind, Sysfs};
+
+const NVIDIA: u32 = 0x10de;
+/// ASPEED and Matrox: a server's management console has a display class, but is no GPU.
+const CONSOLE_VENDORS: [u32; 2] = [0x1a03, 0x102b];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Gpu,
+    NvSwitch,
+    Nic,
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Function {
+    pub(crate) path: String,
+    pub(crate) role: Role,
+    pub(crate) nvidia: bool,
+}
+
+/// The classes whose devices a view may hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Class {
+    Ibdev,
+    Verbs,
+    Mad,
+    Netdev,
+}
+
+impl Class {
+    pub(crate) const ALL: [Self; 4] = [Self::Ibdev, Self::Verbs, Self::Mad, Self::Netdev];
+
+    /// Its name in `class/`, and that of the directory which holds its devices below their parent.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Ibdev => "infiniband",
+            Self::Verbs => "infiniband_verbs",
+            Self::Mad => "infiniband_mad",
+            Self::Netdev => "net",
+        }
+    }
+
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|class| class.name() == name)
+    }
+}
+
+/// The device that a class device belongs to. A virtual one, such as soft-RoCE's, has none.
+pub(crate) fn parent_device(path: &str) -> Option<&str> {
+    Some(path::parent(path::parent(path)))
+        .filter(|&parent| !matches!(parent, "devices" | "devices/virtual"))
+}
+
+/// Reads a file such as `class` or `vendor`.
+pub(crate) fn number(text: &str) -> Option<u32> {
+    parse_hex(text.trim().trim_start_matches("0x"))
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Inventory {
+    pub(crate) functions: BTreeMap<BusId, Function>,
+    /// Each class device's directory. Names are opaque, and unique only within a class.
+    devices: BTreeMap<(Class, String), String>,
+    /// The directories of all of these, and those above them.
+    spine: BTreeSet<String>,
+}
+
+impl Inventory {
+    pub(crate) fn take(sysfs: &impl Sysfs) -> Result<Self> {
+        let mut inventory = Self::default();
+        inventory.scan(sysfs, "devices")?;
+        Ok(inventory)
+    }
+
+    /// Names and directories.
+    pub(crate) fn of(&self, class: Class) -> impl Iterator<Item = (&str, &str)> {
+        let devices = self.devices.range((class, String::new())..);
+        devices
+            .take_while(move |(key, _)| key.0 == class)
+            .map(|(key, path)| (key.1.as_str(), path.as_str()))
+    }
+
+    pub(crate) fn find(&self, class: Class, name: &str) -> Option<&str> {
+        self.devices.get(&(class, name.to_owned())).map(String::as_str)
+    }
+
+    pub(crate) fn function_at(&self, dir: &str) -> Option<(BusId, &Function)> {
+        let id = BusId::from_name(path::name(dir))?;
+        self.functions
+            .get(&id)
+            .filter(|function| function.path == dir)
+            .map(|function| (id, function))
+    }
+
+    /// Whether a directory is a device or has one below it.
+    pub(crate) fn holds_device(&self, dir: &str) -> bool {
+        self.spine.contains(dir)
+    }
+
+    /// The name of the ibdev that a verbs or MAD device serves.
+    pub(crate) fn ibdev_of(&self, sysfs: &impl Sysfs, dir: &str) -> Result<Option<String>> {
+        if let Some(name) = sysfs.line(&path::join(dir, "ibdev"))? {
+            return Ok(Some(name));
+        }
+        let mut siblings =
+            self.of(Class::Ibdev).filter(|ibdev| parent_device(ibdev.1) == parent_device(dir));
+        Ok(siblings.next().filter(|_| siblings.next().is_none()).map(|ibdev| ibdev.0.to_owned()))
+    }
+
+    fn scan(&mut self, sysfs: &impl Sysfs, dir: &str) -> Result<()> {
+        let here = path::name(dir);
+        let on_bus = is_pci_root(here) || self.function_at(dir).is_some();
+        for name in sysfs.names(dir, Kind::Dir)? {
+            let child = path::join(dir, &name);
+            if let Some(class) = Class::from_name(here) {
+                self.note(&child);
+                if let Some(first) = self.devices.insert((class, name.clone()), child.clone()) {
+                    return duplicate(&name, &first, &child);
+                }
+                continue;
+            }
+            if let Some(id) = BusId::from_name(&name).filter(|_| on_bus) {
+                self.note(&child);
+                if let Some(first) = self.functions.insert(id, identify(sysfs, &child)?) {
+                    return duplicate(&name, &first.path, &child);
+                }
+            }
+            // Large, and never above a function or a NIC.
+            let barren = matches!(name.as_str(), "power" | "msi_irqs" | "block")
+                || child == "devices/system"
+                || (dir == "devices/virtual" && Class::from_name(&name).is_none());
+            if !barren {
+                self.scan(sysfs, &child)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, device: &str) {
+        for dir in std::iter::once(device).chain(path::ancestors(device)) {
+            if !self.spine.insert(dir.to_owned()) {
+                break;
+            }
+        }
+    }
+}
+
+fn duplicate(name: &str, first: &str, second: &str) -> Result<()> {
+    bail!(
+        "{name} appears twice, at {first} and at {second}; no machine does that, so remove one of them"
+    )
+}
+
+fn identify(sysfs: &impl Sysfs, dir: &str) -> Result<Function> {
+    let read =
+        |name| Ok(sysfs.line(&path::join(dir, name))?.as_deref().and_then(number).unwrap_or(0));
+    let (class, vendor) = (read("class")?, read("vendor")?);
+    let role = match class >> 8 {
+        0x0300 | 0x0302 | 0x0380 | 0x1200 if !CONSOLE_VENDORS.contains(&vendor) => Role::Gpu,
+        0x0680 if vendor == NVIDIA => Role::NvSwitch,
+        0x0200 | 0x0207 | 0x0280 | 0x0c06 => Role::Nic,
+        _ => Role::Other,
+    };
+    Ok(Function { path: dir.to_owned(), role, nvidia: vendor == NVIDIA })
+}

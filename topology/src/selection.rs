@@ -1,0 +1,108 @@
+//! From the names that a user gives to the devices of a machine.
+
+use std::collections::BTreeSet;
+
+use crate::error::{Error, Result};
+use crate::ids::{BusId, Minor};
+use crate::inventory::{Class, Inventory};
+use crate::snapshot::Gpu;
+use crate::sysfs::Sysfs;
+
+/// The devices asked for. Naming none means all of them.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    gpus: Vec<String>,
+    nics: Vec<String>,
+    all_pci: bool,
+}
+
+impl Selection {
+    /// Adds GPUs, each by minor, UUID or bus id.
+    #[must_use]
+    pub fn gpus(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.gpus.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adds NICs, each by the name of its uverbs node or of its ibdev.
+    #[must_use]
+    pub fn nics(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.nics.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Takes every PCI function, not only those that the devices need.
+    #[must_use]
+    pub fn all_pci(mut self, all_pci: bool) -> Self {
+        self.all_pci = all_pci;
+        self
+    }
+
+    pub(crate) fn names_none(&self) -> bool {
+        self.gpus.is_empty() && self.nics.is_empty()
+    }
+
+    pub(crate) fn resolve(
+        &self,
+        sysfs: &impl Sysfs,
+        inventory: &Inventory,
+        gpus: &[Gpu],
+    ) -> Result<Grant> {
+        let mut grant = Grant { all_pci: self.all_pci, ..Grant::default() };
+        if self.names_none() {
+            grant.gpus.extend(gpus.iter().map(|gpu| gpu.bus_id));
+            grant.ibdevs.extend(inventory.of(Class::Ibdev).map(|ibdev| ibdev.0.to_owned()));
+            grant.all_netdevs = self.all_pci;
+        }
+        for name in &self.gpus {
+            grant.gpus.insert(find_gpu(gpus, name)?);
+        }
+        for name in &self.nics {
+            grant.ibdevs.insert(find_ibdev(sysfs, inventory, name)?);
+        }
+        Ok(grant)
+    }
+}
+
+/// A selection as it applies to one machine.
+#[derive(Debug, Default)]
+pub(crate) struct Grant {
+    pub(crate) gpus: BTreeSet<BusId>,
+    pub(crate) ibdevs: BTreeSet<String>,
+    pub(crate) all_pci: bool,
+    pub(crate) all_netdevs: bool,
+}
+
+fn find_gpu(gpus: &[Gpu], name: &str) -> Result<BusId> {
+    let (minor, bus_id) = (name.parse().ok().map(Minor), name.parse::<BusId>().ok());
+    let bare = |uuid: &str| uuid.to_ascii_lowercase().replacen("gpu-", "", 1);
+    let found = gpus.iter().find(|gpu| {
+        (minor.is_some() && gpu.minor == minor)
+            || bus_id == Some(gpu.bus_id)
+            || gpu.uuid.as_deref().is_some_and(|uuid| bare(uuid) == bare(name))
+    });
+    found.map(|gpu| gpu.bus_id).ok_or_else(|| {
+        let known = gpus.iter().map(|gpu| match gpu.minor {
+            Some(Minor(minor)) => format!("{minor} ({})", gpu.bus_id),
+            None => gpu.bus_id.to_string(),
+        });
+        missing("GPU", name, known.collect())
+    })
+}
+
+fn find_ibdev(sysfs: &impl Sysfs, inventory: &Inventory, name: &str) -> Result<String> {
+    let node = name.strip_prefix("/dev/infiniband/").unwrap_or(name);
+    let ibdev = match inventory.find(Class::Verbs, node) {
+        Some(dir) => inventory.ibdev_of(sysfs, dir)?,
+        None => Some(name.to_owned()),
+    };
+    ibdev.filter(|ibdev| inventory.find(Class::Ibdev, ibdev).is_some()).ok_or_else(|| {
+        let known = inventory.of(Class::Verbs).chain(inventory.of(Class::Ibdev));
+        missing("RDMA device", name, known.map(|device| device.0.to_owned()).collect())
+    })
+}
+
+fn missing(what: &str, name: &str, known: Vec<String>) -> Error {
+    let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+    Error::new(format!("there is no {what} {name:?}; this machine has {known}"))
+}

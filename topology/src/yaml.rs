@@ -1,0 +1,103 @@
+//! YAML as people save it, within limits.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result, bail};
+
+const MAX_BYTES: usize = 256 << 20;
+
+/// A kind of file, and the newest version of it that this release reads.
+pub(crate) struct Format {
+    pub(crate) name: &'static str,
+    pub(crate) version: u32,
+}
+
+/// The keys that every file starts with.
+#[derive(Default, Deserialize)]
+pub(crate) struct Header {
+    pub(crate) format: Option<String>,
+    version: Option<u32>,
+}
+
+impl Header {
+    pub(crate) fn of(text: &str) -> Result<Self> {
+        // These lines alone are enough for a file that is large, cut short or of a newer layout.
+        let lines =
+            text.lines().filter(|line| line.starts_with("format:") || line.starts_with("version:"));
+        let quick: Self = parse(&lines.take(2).collect::<Vec<_>>().join("\n")).unwrap_or_default();
+        if quick.format.is_some() && quick.version.is_some() { Ok(quick) } else { parse(text) }
+    }
+
+    pub(crate) fn check_version(&self, format: &Format) -> Result<()> {
+        let Format { name, version: newest } = format;
+        match self.version {
+            None | Some(0) => {
+                bail!("the version is missing; if the file is whole, add `version: {newest}`")
+            }
+            Some(version) if version > *newest => {
+                bail!(
+                    "this is {name} version {version}, and this release reads up to {newest}; upgrade gpugate"
+                )
+            }
+            Some(_) => Ok(()),
+        }
+    }
+}
+
+pub(crate) fn check_size(bytes: usize) -> Result<()> {
+    if bytes > MAX_BYTES {
+        bail!("is past the limit of {} MiB", MAX_BYTES >> 20);
+    }
+    Ok(())
+}
+
+/// Reads UTF-8, or UTF-16 with a byte-order mark, which PowerShell writes.
+pub(crate) fn read(path: &Path) -> Result<String> {
+    let file = File::open(path).map_err(Error::new)?;
+    check_size(usize::try_from(file.metadata().map_err(Error::new)?.len()).unwrap_or(usize::MAX))?;
+    let mut bytes = Vec::new();
+    file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(Error::new)?;
+    check_size(bytes.len())?;
+
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units).map_err(|_| Error::new("is damaged UTF-16; save it as UTF-8"))
+    };
+    match &bytes[..] {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => match str::from_utf8(&bytes) {
+            Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+            Err(error) => {
+                let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+                bail!(
+                    "line {line} is not UTF-8 text; unpack an archive first, or save the file as UTF-8"
+                )
+            }
+        },
+    }
+}
+
+pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+    // Without aliases a file cannot hold more than this, so only their expansion is cut short.
+    let most = text.len() + 100_000;
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        budget: serde_saphyr::budget! {
+            max_events: 2 * most,
+            max_nodes: most,
+            max_total_scalar_bytes: 2 * most,
+        },
+    };
+    serde_saphyr::from_str_with_options(text, options).map_err(Error::new)
+}
+
+pub(crate) fn write(value: &impl Serialize) -> Result<String> {
+    let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
+    serde_saphyr::to_string_with_options(value, options).map_err(Error::new)
+}
