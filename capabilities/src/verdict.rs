@@ -1,0 +1,70 @@
+//! The answer to a request.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use crate::Capability;
+
+/// A verdict, and the name of the request for the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Decision {
+    /// The driver's name for the request, or its numbers if it has none here.
+    pub request: Cow<'static, str>,
+    /// What is to happen to it.
+    pub verdict: Verdict,
+}
+
+/// What is to happen to a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It never reaches the driver.
+    Deny(Denial),
+    /// The caller's own thread runs it.
+    InCaller,
+}
+
+/// Why a request is denied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Denial {
+    /// This capability would allow it.
+    Lacks(Capability),
+    /// The driver has no such ioctl.
+    UnknownIoctl,
+    /// No table has this method.
+    UnknownMethod,
+    /// No table has this command, or this variant of it.
+    UnknownCommand,
+    /// It breaks the ABI in this way.
+    Malformed(&'static str),
+    /// It points to memory that the caller does not have.
+    Unreadable,
+}
+
+impl Denial {
+    /// The driver's own error for such a request. Libraries fall back on seeing these.
+    pub fn errno(self) -> i32 {
+        match self {
+            Self::Lacks(_) => libc::EPERM,
+            Self::UnknownIoctl => libc::ENOTTY,
+            Self::UnknownMethod => libc::EPROTONOSUPPORT,
+            Self::UnknownCommand => libc::EOPNOTSUPP,
+            Self::Malformed(_) => libc::EINVAL,
+            Self::Unreadable => libc::EFAULT,
+        }
+    }
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Lacks(capability) => write!(f, "it needs the capability {capability}"),
+            Self::UnknownIoctl | Self::UnknownMethod | Self::UnknownCommand => {
+                f.write_str("it is unknown, so no capability allows it")
+            }
+            Self::Malformed(fault) => f.write_str(fault),
+            Self::Unreadable => f.write_str("its memory cannot be read"),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! What `cused run` puts its command in: the limits of a default container, but with the host's
+//! files and network.
+
+mod cgroup;
+mod dev;
+mod kernel_files;
+mod mountinfo;
+mod privileges;
+mod profile;
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use launch::mounts::{self, Detached};
+use launch::{Sandbox, process, seccomp};
+use nix::sched::{CloneFlags, unshare};
+
+use self::cgroup::Cgroup;
+pub(crate) use self::dev::make_node;
+use crate::lease::Lease;
+use crate::worker::Worker;
+
+const PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
+const PRELOAD_PATH: &str = "/dev/.gpugate-preload.so";
+const PRELOAD_LIST: &str = "/etc/ld.so.preload";
+
+pub(crate) struct Container<'a> {
+    lease: &'a Lease,
+    view: sysfsd::Mounts,
+    cgroup: Cgroup,
+    /// Who answers trapped ioctls. Without one, none is trapped.
+    worker: Option<&'a Worker>,
+}
+
+impl<'a> Container<'a> {
+    pub(crate) fn new(
+        lease: &'a Lease,
+        view: sysfsd::Mounts,
+        worker: Option<&'a Worker>,
+    ) -> Result<Self> {
+        Ok(Self { lease, view, cgroup: Cgroup::create(&dev::allowed(lease))?, worker })
+    }
+}
+
+impl Sandbox for Container<'_> {
+    const PID_NAMESPACE: bool = true;
+
+    fn enter(&self, command: &mut Command) -> Result<()> {
+        unshare(CloneFlags::CLONE_NEWIPC).context("cannot make an IPC namespace")?;
+        kernel_files::unmount_strays()?;
+        // Read-only, or the command could move itself out from under the device rules.
+        let cgroups =
+            Detached::copy_if_present("/sys/fs/cgroup")?.map(Detached::read_only).transpose()?;
+        self.view.cover_sys(cgroups, command)?;
+        dev::cover(self.lease)?;
+        kernel_files::cover_proc()?;
+        add_preload().context("cannot add the preload")?;
+
+        let trapped = self.worker.map_or(&[][..], |_| &self.lease.devices);
+        let listener = seccomp::install(&profile::rules(trapped), profile::OTHER_ABIS)?;
+        if let Some((worker, listener)) = self.worker.zip(listener) {
+            worker.listen_to(&listener)?;
+        }
+        process::before_exec(command, self.cgroup.joiner()?);
+        process::before_exec(command, privileges::drop_to_default);
+        Ok(())
+    }
+
+    fn clean_up(&self) {
+        self.cgroup.remove();
+    }
+}
+
+/// A file in `/etc` reaches even a process that clears its environment.
+fn add_preload() -> Result<()> {
+    let list =
+        [fs::read(PRELOAD_LIST).unwrap_or_default(), format!("\n{PRELOAD_PATH}\n").into_bytes()]
+            .concat();
+    mounts::shadow("/etc", &["ld.so.preload"])?;
+    for (path, bytes) in [(PRELOAD_PATH, PRELOAD), (PRELOAD_LIST, &list)] {
+        fs::write(path, bytes)?;
+        fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o444))?;
+    }
+    // A new file there would vanish with the lease; failing is kinder.
+    Ok(rustix::mount::mount_remount("/etc", rustix::mount::MountFlags::RDONLY, "")?)
+}

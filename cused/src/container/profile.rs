@@ -1,0 +1,66 @@
+//! The seccomp profile: gpugate's own rules, and what a runtime's default profile refuses.
+
+use launch::seccomp::{Action, Rule};
+use nix::errno::Errno;
+
+use crate::lease::Device;
+
+/// 32-bit calls have other numbers, and would pass every rule.
+pub(super) const OTHER_ABIS: Action = Action::Refuse(Errno::ENOSYS);
+
+const FORBID: Action = Action::Refuse(Errno::EPERM);
+/// Callers fall back to an older call on this one.
+const LACK: Action = Action::Refuse(Errno::ENOSYS);
+
+/// Calls that a default container may not make, and that no missing capability stops already.
+const FORBIDDEN: &[libc::c_long] = &[
+    libc::SYS_add_key,
+    libc::SYS_bpf,
+    libc::SYS_fanotify_init,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+    libc::SYS_io_uring_setup,
+    libc::SYS_kcmp,
+    libc::SYS_keyctl,
+    libc::SYS_migrate_pages,
+    libc::SYS_move_pages,
+    libc::SYS_open_tree,
+    libc::SYS_perf_event_open,
+    libc::SYS_pidfd_getfd,
+    libc::SYS_process_madvise,
+    libc::SYS_quotactl,
+    libc::SYS_quotactl_fd,
+    libc::SYS_request_key,
+    libc::SYS_setns,
+    libc::SYS_syslog,
+    libc::SYS_unshare,
+    libc::SYS_userfaultfd,
+];
+
+#[allow(clippy::cast_possible_truncation, reason = "these constants are ints to the kernel")]
+pub(super) fn rules(trapped: &[Device]) -> Vec<Rule> {
+    let ioctl = |number, action| Rule::new(libc::SYS_ioctl, action).equal(1, number);
+    let mut numbers: Vec<u32> =
+        trapped.iter().flat_map(|device| device.driver.ioctls()).copied().collect();
+    numbers.sort_unstable();
+    numbers.dedup();
+
+    let mut rules: Vec<Rule> =
+        numbers.into_iter().map(|number| ioctl(number, Action::Notify)).collect();
+    rules.extend([
+        sysfsd::refuse_rdma_netlink(),
+        // With the worker gone, a listener of its own would let the container approve itself.
+        Rule::new(libc::SYS_seccomp, FORBID)
+            .any_bit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32),
+        // The terminal is shared with the user's shell, and these type into it.
+        ioctl(libc::TIOCSTI as u32, FORBID),
+        ioctl(libc::TIOCLINUX as u32, FORBID),
+        // A user namespace would give back every capability.
+        Rule::new(libc::SYS_clone, FORBID).any_bit(0, libc::CLONE_NEWUSER.cast_unsigned()),
+        // Its flags lie in memory, and one of them starts the child in another cgroup.
+        Rule::new(libc::SYS_clone3, LACK),
+        Rule::new(libc::SYS_socket, FORBID).equal(0, libc::AF_VSOCK.cast_unsigned()),
+    ]);
+    rules.extend(FORBIDDEN.iter().map(|&call| Rule::new(call, FORBID)));
+    rules
+}

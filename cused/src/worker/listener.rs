@@ -1,0 +1,118 @@
+//! A seccomp filter's listener. See seccomp_unotify(2).
+
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use capabilities::Ioctl;
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::unistd::Pid;
+
+use super::caller::Caller;
+use super::dispatch::Outcome;
+
+/// Linux 6.6. It runs the worker on the caller's CPU, which saves most of a round trip.
+const SYNC_WAKE_UP: u64 = 1;
+
+/// An ioctl whose thread waits for an answer.
+pub(super) struct Notification {
+    id: u64,
+    pub(super) caller: Caller,
+    pub(super) fd: RawFd,
+    pub(super) ioctl: Ioctl,
+}
+
+pub(super) struct Listener(OwnedFd);
+
+impl Listener {
+    pub(super) fn new(fd: OwnedFd) -> Self {
+        // SAFETY: the argument is a value. An older kernel refuses it, and is only slower.
+        unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+        Self(fd)
+    }
+
+    /// # Safety
+    /// `T` must be the struct that `request` takes.
+    unsafe fn call<T>(&self, request: libc::Ioctl, argument: &mut T) -> nix::Result<()> {
+        // SAFETY: the caller's promise.
+        Errno::result(unsafe {
+            libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument))
+        })
+        .map(drop)
+    }
+
+    /// The next call, or `None` once no process has the filter.
+    #[allow(clippy::cast_possible_truncation, reason = "ioctl's first two arguments are ints")]
+    pub(super) fn receive(&self) -> nix::Result<Option<Notification>> {
+        loop {
+            let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
+            let mut raw = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
+            // SAFETY: RECV takes a zeroed `seccomp_notif`.
+            match unsafe { self.call(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut raw) } {
+                Ok(()) => {
+                    let [fd, number, argument, ..] = raw.data.args;
+                    let (caller, ioctl) = (
+                        Caller(Pid::from_raw(raw.pid.cast_signed())),
+                        Ioctl { number: number as u32, argument },
+                    );
+                    return Ok(Some(Notification { id: raw.id, caller, fd: fd as RawFd, ioctl }));
+                }
+                Err(Errno::ENOENT) if self.has_hung_up()? => return Ok(None),
+                // A signal took the call back.
+                Err(Errno::ENOENT | Errno::EINTR) => {}
+                Err(errno) => return Err(errno),
+            }
+        }
+    }
+
+    fn has_hung_up(&self) -> nix::Result<bool> {
+        let mut fds = [PollFd::new(self.0.as_fd(), PollFlags::empty())];
+        poll(&mut fds, PollTimeout::ZERO)?;
+        Ok(fds[0].revents().is_some_and(|events| events.contains(PollFlags::POLLHUP)))
+    }
+
+    /// Whether the thread still waits, so that its id has meant it and no other up to now.
+    pub(super) fn is_pending(&self, notification: &Notification) -> bool {
+        // SAFETY: ID_VALID takes a u64.
+        unsafe { self.call(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { notification.id }) }.is_ok()
+    }
+
+    /// Puts `file` in the place of the descriptor that the call was made on.
+    pub(super) fn replace_fd(
+        &self,
+        notification: &Notification,
+        file: BorrowedFd<'_>,
+        close_on_exec: bool,
+    ) -> nix::Result<()> {
+        let mut raw = libc::seccomp_notif_addfd {
+            id: notification.id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SETFD.try_into().or(Err(Errno::EINVAL))?,
+            srcfd: file.as_raw_fd().cast_unsigned(),
+            newfd: notification.fd.cast_unsigned(),
+            newfd_flags: if close_on_exec { libc::O_CLOEXEC.cast_unsigned() } else { 0 },
+        };
+        // SAFETY: ADDFD takes a `seccomp_notif_addfd`.
+        unsafe { self.call(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut raw) }
+    }
+
+    pub(super) fn answer(&self, notification: &Notification, outcome: Outcome) -> nix::Result<()> {
+        let mut raw = libc::seccomp_notif_resp { id: notification.id, val: 0, error: 0, flags: 0 };
+        match outcome {
+            Outcome::Fail(errno) => raw.error = -(errno as i32),
+            Outcome::Continue => {
+                raw.flags =
+                    libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE.try_into().or(Err(Errno::EINVAL))?
+            }
+        }
+        loop {
+            // SAFETY: SEND takes a `seccomp_notif_resp`.
+            match unsafe { self.call(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut raw) } {
+                Err(Errno::EINTR) => {}
+                // The caller has stopped waiting.
+                Err(Errno::ENOENT) => return Ok(()),
+                result => return result,
+            }
+        }
+    }
+}
