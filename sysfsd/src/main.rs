@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 use sysfsd::View;
-use topology::Selection;
+use topology::{Machine, Selection};
 
 /// Serves a /sys that holds only the GPUs and RDMA NICs that you name.
 #[derive(Parser)]
@@ -86,8 +86,8 @@ impl Source {
 }
 
 fn capture(sys_root: &Path, selection: &Selection, output: &Path) -> Result<()> {
-    let snapshot = topology::capture(sys_root, selection)?.snapshot;
-    for warning in snapshot.warnings() {
+    let Machine { snapshot, warnings, .. } = topology::capture(sys_root, selection)?;
+    for warning in warnings {
         tracing::warn!("{warning}");
     }
     if output == Path::new("-") {

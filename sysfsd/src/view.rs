@@ -27,7 +27,7 @@ pub struct View {
 impl View {
     /// Renders the machine, and logs its warnings.
     pub fn new(machine: Machine) -> Self {
-        for warning in machine.snapshot.warnings() {
+        for warning in machine.warnings {
             tracing::warn!("{warning}");
         }
         Self { tree: Arc::new(Tree::render(machine.snapshot)), live: machine.live }

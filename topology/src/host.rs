@@ -1,6 +1,7 @@
 //! A sysfs on disk: the kernel's own, or a dump of one.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::OwnedFd;
@@ -69,6 +70,7 @@ pub(crate) struct Host {
     path: PathBuf,
     live: bool,
     bytes_read: Cell<usize>,
+    warnings: RefCell<BTreeSet<String>>,
 }
 
 impl Host {
@@ -81,7 +83,8 @@ impl Host {
         let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
         let root = fcntl::open(&path, flags, Mode::empty()).map_err(fail)?;
         let live = fstatfs(&root).map_err(fail)?.filesystem_type() == SYSFS_MAGIC;
-        let host = Self { root, path, live, bytes_read: Cell::new(0) };
+        let host =
+            Self { root, path, live, bytes_read: Cell::new(0), warnings: RefCell::default() };
         if host.stat("devices")?.and_then(kind_of) != Some(Kind::Dir) {
             let cause = "has no devices/ directory, so it is not a whole sysfs; \
                          name /sys, or a copy of it that keeps its links as links";
@@ -92,6 +95,10 @@ impl Host {
 
     pub(crate) fn is_live(&self) -> bool {
         self.live
+    }
+
+    pub(crate) fn take_warnings(&self) -> Vec<String> {
+        self.warnings.take().into_iter().collect()
     }
 
     pub(crate) fn into_live(self) -> Option<LiveSysfs> {
@@ -125,7 +132,7 @@ impl Host {
         }
     }
 
-    /// A dump's farms are rebuilt, not read, but a loop or an escape there means a damaged dump.
+    /// A dump's farms are rebuilt, not read, but its user should hear of a loop or an escape there.
     pub(crate) fn check_farms(&self) -> Result<()> {
         let farms = [
             "bus/pci/devices",
@@ -172,36 +179,40 @@ impl Host {
         Ok(fcntl::readlinkat(entry, "").ok().and_then(|text| text.into_string().ok()))
     }
 
-    /// Resolves `text`, found in `dir`, without letting the kernel follow anything.
-    fn resolve(&self, link: &str, dir: &str, text: &str, links: &mut usize) -> Result<String> {
-        let damaged = |fault: &str| {
-            self.error(link, format!("this link {fault}; remove it, or make the dump again"))
-        };
+    /// Resolves `text`, found in `dir`, without letting the kernel follow anything. It gives `None`
+    /// if that leads out of the root.
+    fn resolve(
+        &self,
+        link: &str,
+        dir: &str,
+        text: &str,
+        links: &mut usize,
+    ) -> Result<Option<String>> {
         *links += 1;
         if *links > MAX_LINKS {
-            return Err(damaged("is part of a loop"));
+            return Err(
+                self.error(link, "this link is part of a loop; remove it, or make the dump again")
+            );
         }
-        let leaves = || damaged(&format!("leads out of the dump, to {text}"));
         let (mut at, rest) = match text.strip_prefix("/sys/") {
             Some(rest) => (String::new(), rest),
-            None if text.starts_with('/') => return Err(leaves()),
+            None if text.starts_with('/') => return Ok(None),
             None => (dir.to_owned(), text),
         };
         for part in path::parts(rest).filter(|&part| part != ".") {
-            at = match part {
-                ".." if at.is_empty() => return Err(leaves()),
-                ".." => path::parent(&at).to_owned(),
-                _ => {
-                    let next = path::join(&at, part);
-                    // The kernel's own links never pass through others.
-                    match if self.live { None } else { self.link_text(&next)? } {
-                        Some(text) => self.resolve(link, &at, &text, links)?,
-                        None => next,
-                    }
-                }
+            let next = match part {
+                ".." => (!at.is_empty()).then(|| path::parent(&at).to_owned()),
+                // The kernel's own links never pass through others.
+                _ if self.live => Some(path::join(&at, part)),
+                _ => match self.link_text(&path::join(&at, part))? {
+                    Some(text) => self.resolve(link, &at, &text, links)?,
+                    None => Some(path::join(&at, part)),
+                },
             };
+            let Some(next) = next else { return Ok(None) };
+            at = next;
         }
-        Ok(at)
+        Ok(Some(at))
     }
 }
 
@@ -267,6 +278,13 @@ impl Sysfs for Host {
     fn link(&self, path: &str) -> Result<Option<String>> {
         let Some(text) = self.link_text(path)? else { return Ok(None) };
         let target = self.resolve(path, path::parent(path), &text, &mut 0)?;
-        Ok(path::check(&target).is_ok().then_some(target))
+        if target.is_none() {
+            // Real dumps have these, where someone has moved a device by hand.
+            let cause = format!(
+                "this link leads out of the dump, to {text}, so it is left out; mend it if it matters"
+            );
+            self.warnings.borrow_mut().insert(self.error(path, cause).to_string());
+        }
+        Ok(target.filter(|target| path::check(target).is_ok()))
     }
 }

@@ -44,7 +44,7 @@ pub(crate) fn tree(tree: &mut Dir) -> Result<()> {
         let farm = path::join("class", class.name());
         for (_, dir) in inventory.of(class) {
             register(tree, dir, &farm, parent_device(dir));
-            // libibverbs and libibumad refuse to start without these. Neither has moved since 2008.
+            // libibverbs and libibumad refuse to start without these. Every kernel has these values.
             match class {
                 Class::Verbs => _ = tree.make(&farm).add_line("abi_version", 6),
                 Class::Mad => _ = tree.make(&farm).add_line("abi_version", 5),

@@ -20,6 +20,8 @@ pub struct Machine {
     pub snapshot: Snapshot,
     /// The source itself, if it is a kernel's sysfs.
     pub live: Option<LiveSysfs>,
+    /// What was left out of the source, and what in it will mislead NCCL.
+    pub warnings: Vec<String>,
 }
 
 /// Loads a preset by its name, or a live sysfs, a dump, a snapshot or a description by its path.
@@ -37,7 +39,8 @@ pub fn load(source: &Path, selection: &Selection) -> Result<Machine> {
         None => yaml::read(source),
     };
     let snapshot = text.and_then(|text| parse(&text)?.select(selection));
-    Ok(Machine { snapshot: snapshot.map_err(|error| error.in_file(source))?, live: None })
+    let snapshot = snapshot.map_err(|error| error.in_file(source))?;
+    Ok(Machine { warnings: snapshot.warnings(), snapshot, live: None })
 }
 
 fn parse(text: &str) -> Result<Snapshot> {
@@ -66,7 +69,8 @@ fn parse(text: &str) -> Result<Snapshot> {
 pub fn capture(sys_root: &Path, selection: &Selection) -> Result<Machine> {
     let host = Host::open(sys_root)?;
     let snapshot = take(&host, selection).map_err(|error| error.in_file(sys_root))?;
-    Ok(Machine { snapshot, live: host.into_live() })
+    let warnings = [host.take_warnings(), snapshot.warnings()].concat();
+    Ok(Machine { snapshot, live: host.into_live(), warnings })
 }
 
 fn take(host: &Host, selection: &Selection) -> Result<Snapshot> {

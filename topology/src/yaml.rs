@@ -17,11 +17,40 @@ pub(crate) struct Format {
     pub(crate) version: u32,
 }
 
+/// A number in a range, quoted or not, checked while the parser still knows its line.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct Within<const MIN: u32, const MAX: u32>(pub(crate) u32);
+
+pub(crate) type Version = Within<1, { u32::MAX }>;
+
+impl<const MIN: u32, const MAX: u32> TryFrom<String> for Within<MIN, MAX> {
+    type Error = String;
+
+    fn try_from(text: String) -> std::result::Result<Self, String> {
+        let number = text.trim().parse().ok().filter(|number| (MIN..=MAX).contains(number));
+        number
+            .map(Self)
+            .ok_or(format!("{text:?} is not a whole number within the limits of {MIN} to {MAX}"))
+    }
+}
+
+/// Looks a word up, in any case.
+pub(crate) fn one_of<T: Copy, const N: usize>(
+    word: &str,
+    words: [(&str, T); N],
+) -> std::result::Result<T, String> {
+    let found = words.iter().find(|known| known.0.eq_ignore_ascii_case(word));
+    found
+        .map(|known| known.1)
+        .ok_or_else(|| format!("{word:?} is not one of {}", words.map(|known| known.0).join(", ")))
+}
+
 /// The keys that every file starts with.
 #[derive(Default, Deserialize)]
 pub(crate) struct Header {
     pub(crate) format: Option<String>,
-    version: Option<u32>,
+    version: Option<Version>,
 }
 
 impl Header {
@@ -35,8 +64,8 @@ impl Header {
 
     pub(crate) fn check_version(&self, format: &Format) -> Result<()> {
         let Format { name, version: newest } = format;
-        match self.version {
-            None | Some(0) => {
+        match self.version.map(|version| version.0) {
+            None => {
                 bail!("the version is missing; if the file is whole, add `version: {newest}`")
             }
             Some(version) if version > *newest => {
@@ -94,7 +123,13 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
             max_total_scalar_bytes: 2 * most,
         },
     };
-    serde_saphyr::from_str_with_options(text, options).map_err(Error::new)
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        // Text pasted from a web page has these, and they look like spaces.
+        match text.lines().position(|line| line.contains('\u{a0}')) {
+            Some(index) => Error::new(format!("{error}; line {} has a no-break space", index + 1)),
+            None => Error::new(error),
+        }
+    })
 }
 
 pub(crate) fn write(value: &impl Serialize) -> Result<String> {

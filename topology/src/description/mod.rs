@@ -11,7 +11,7 @@ use crate::ids::parse_hex;
 use crate::mend;
 use crate::node::Dir;
 use crate::snapshot::Snapshot;
-use crate::yaml::{self, Format};
+use crate::yaml::{self, Format, Version, Within, one_of};
 
 pub(crate) const FORMAT: Format = Format { name: "gpugate-description", version: 1 };
 
@@ -27,7 +27,7 @@ struct Description {
     #[serde(rename = "format")]
     _format: String,
     #[serde(rename = "version")]
-    _version: u32,
+    _version: Version,
     sockets: Vec<Socket>,
 }
 
@@ -53,7 +53,7 @@ impl Default for Socket {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(try_from = "String")]
 enum Kind {
     Gpu,
     Nic,
@@ -61,14 +61,35 @@ enum Kind {
     Switch,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+impl TryFrom<String> for Kind {
+    type Error = String;
+
+    fn try_from(word: String) -> std::result::Result<Self, String> {
+        one_of(
+            &word,
+            [
+                ("gpu", Self::Gpu),
+                ("nic", Self::Nic),
+                ("nvswitch", Self::NvSwitch),
+                ("switch", Self::Switch),
+            ],
+        )
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
 enum LinkLayer {
-    #[default]
-    #[serde(alias = "InfiniBand")]
     InfiniBand,
-    #[serde(alias = "Ethernet")]
     Ethernet,
+}
+
+impl TryFrom<String> for LinkLayer {
+    type Error = String;
+
+    fn try_from(word: String) -> std::result::Result<Self, String> {
+        one_of(&word, [("infiniband", Self::InfiniBand), ("ethernet", Self::Ethernet)])
+    }
 }
 
 #[derive(Deserialize)]
@@ -84,22 +105,6 @@ struct Device {
     gbps: Option<Within<1, 3200>>,
     #[serde(default)]
     pci: Vec<Device>,
-}
-
-/// A number in a range, checked while the parser still knows its line.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "u32")]
-struct Within<const MIN: u32, const MAX: u32>(u32);
-
-impl<const MIN: u32, const MAX: u32> TryFrom<u32> for Within<MIN, MAX> {
-    type Error = String;
-
-    fn try_from(number: u32) -> std::result::Result<Self, String> {
-        (MIN..=MAX)
-            .contains(&number)
-            .then_some(Self(number))
-            .ok_or(format!("{number} is outside the limits of {MIN} to {MAX}"))
-    }
 }
 
 /// Vendor and device, as `lspci -n` prints them.

@@ -8,6 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use nix::errno::Errno;
+use nix::sys::signal::{SigSet, SigmaskHow};
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_saphyr::{DoubleQuoted, FlowMap};
@@ -173,7 +174,7 @@ impl<'de> Deserialize<'de> for Entry {
 
 pub(crate) fn parse(text: &str) -> Result<Snapshot> {
     let document = yaml::parse::<Document>(text);
-    if !document.as_ref().map_or_else(|_| text.contains("\nend:"), |document| document.end) {
+    if !document.as_ref().map_or_else(|_| text.contains("\nend: true"), |document| document.end) {
         let detail = document.err().map(|error| format!(" ({error})")).unwrap_or_default();
         bail!(
             "the snapshot is truncated: it stops at line {} with no `end: true`{detail}; copy or capture it again",
@@ -237,10 +238,23 @@ fn replace(file: &Path, bytes: &[u8]) -> std::io::Result<()> {
     let file = file.canonicalize().or_else(|_| std::path::absolute(file))?;
     let dir = file.parent().unwrap_or(Path::new("/"));
     let mode = old.map_or(Permissions::from_mode(0o666), |old| old.permissions());
+    // Ctrl-C must wait, or it would leave the temporary file behind.
+    let signals = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+    let written = write_and_rename(dir, &file, mode, bytes);
+    signals.thread_set_mask()?;
+    written
+}
+
+fn write_and_rename(
+    dir: &Path,
+    file: &Path,
+    mode: Permissions,
+    bytes: &[u8],
+) -> std::io::Result<()> {
     let mut new =
         tempfile::Builder::new().prefix(".snapshot").permissions(mode).tempfile_in(dir)?;
     new.write_all(bytes)?;
     new.as_file().sync_all()?;
-    new.persist(&file)?;
+    new.persist(file)?;
     Ok(())
 }

@@ -1,0 +1,13 @@
+//! Helpers for tests. They use none of the product's code, so they cannot share its mistakes.
+
+#![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
+
+mod dump;
+mod files;
+mod machines;
+mod shell;
+
+pub use dump::Dump;
+pub use files::{Entry, entry, walk};
+pub use machines::real_machine;
+pub use shell::{Ran, Running, is_alive, sh, wait_until};

@@ -1,0 +1,295 @@
+//! The files that we read: old ones, ones as people save them, and damaged ones.
+
+#![allow(clippy::unwrap_used)]
+
+mod common;
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use common::{all, file_with, gpu, nic, refused, snapshot, view};
+use integration::Dump;
+use nix::errno::Errno;
+use topology::{Content, Minor};
+
+const SNAPSHOT_V1: &str = include_str!("samples/snapshot-v1.yaml");
+const DESCRIPTION_V1: &str = include_str!("samples/description-v1.yaml");
+
+#[test]
+fn version_1_snapshots_open_whole() {
+    let loaded = snapshot(file_with(SNAPSHOT_V1), &all());
+    assert_eq!(loaded.to_yaml().unwrap(), SNAPSHOT_V1);
+    let second = &loaded.gpus()[1];
+    assert_eq!(
+        (second.minor, second.model.as_deref()),
+        (Some(Minor(1)), Some("NVIDIA A100-SXM4-80GB"))
+    );
+
+    let view = view(file_with(SNAPSHOT_V1), &nic("uverbs0"));
+    view.assert_sound();
+    assert_eq!(
+        view.read("class/infiniband/mlx5_0/device/config").unwrap()[..4],
+        [0xb3, 0x15, 0x1b, 0x10]
+    );
+    assert_eq!(view.read("class/infiniband/mlx5_0/ports/1/gid_attrs/types/7"), Err(Errno::EINVAL));
+    let file = view.0.find("devices/pci0000:10/0000:10:01.0/numa_node").unwrap();
+    assert!(matches!(&file.content, Content::File(file) if file.mode == 0o644));
+}
+
+#[test]
+fn inode_numbers_never_change() {
+    // FNV-1a of "devices", shifted right by one.
+    assert_eq!(
+        view(file_with(SNAPSHOT_V1), &all()).0.find("devices").unwrap().number.0,
+        0x552f_6934_74d3_8080
+    );
+}
+
+#[test]
+fn version_1_descriptions_open_whole() {
+    let view = view(file_with(DESCRIPTION_V1), &all());
+    view.assert_sound();
+    let second_gpu = "devices/pci0000:10/0000:10:01.0/0000:11:00.0/0000:12:01.0/0000:14:00.0";
+    let expected = [
+        ("device", "0x20b2"),
+        ("max_link_speed", "16.0 GT/s PCIe"),
+        ("max_link_width", "8"),
+        ("../max_link_width", "8"),
+        ("../../max_link_width", "16"),
+        ("../../device", "0xc010"),
+        ("local_cpulist", "0,2"),
+        ("local_cpus", "5"),
+    ];
+    for (file, value) in expected {
+        assert_eq!(view.text(&format!("{second_gpu}/{file}")), format!("{value}\n"), "{file}");
+    }
+    assert_eq!(view.text("class/infiniband/mlx5_0/ports/1/link_layer"), "Ethernet\n");
+    assert_eq!(view.text("class/infiniband/mlx5_0/ports/1/rate"), "200 Gb/sec (4X HDR)\n");
+    assert_eq!(view.text("bus/pci/drivers/nvidia-nvswitch/0000:17:00.0/numa_node"), "1\n");
+    assert!(view.text("devices/system/node/node0/meminfo").contains(" 134217728 kB"));
+}
+
+#[test]
+fn a_large_description_spills_into_further_domains() {
+    let text = "format: gpugate-description\nversion: 1\nsockets:\n- pci: [{kind: switch, count: 80, pci: [{kind: gpu}, {kind: nic}]}]";
+    let view = view(file_with(text), &all());
+    view.assert_sound();
+    assert_eq!((view.ls("class/infiniband").len(), view.ls("dev/char").len()), (80, 160));
+    assert!(view.ls("bus/pci/devices").last().unwrap().starts_with("0001:"));
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_machine() {
+    for clean in [SNAPSHOT_V1, DESCRIPTION_V1] {
+        let utf16 = |order: fn(u16) -> [u8; 2]| {
+            format!("\u{feff}{clean}").encode_utf16().flat_map(order).collect::<Vec<u8>>()
+        };
+        let variants = [
+            format!("\u{feff}{clean}").into_bytes(),
+            clean.replace('\n', "\r\n").into_bytes(),
+            clean.replace('\n', "  # a note\n\n").into_bytes(),
+            format!("---\n{clean}...\n").into_bytes(),
+            clean.trim_end().into(),
+            clean
+                .replace("10de:20b2", "10DE:20B2")
+                .replace("ethernet", "Ethernet")
+                .replace("kind: gpu", "kind: GPU")
+                .replace("count: 2", "count: '2'")
+                .into_bytes(),
+            utf16(u16::to_le_bytes),
+            utf16(u16::to_be_bytes),
+        ];
+        let expected = snapshot(file_with(clean), &all());
+        for (index, variant) in variants.into_iter().enumerate() {
+            assert!(snapshot(file_with(variant), &all()) == expected, "variant {index}");
+        }
+    }
+}
+
+#[test]
+fn a_snapshot_cut_anywhere_is_refused() {
+    let header = SNAPSHOT_V1.find("\ngpus").unwrap();
+    let end = SNAPSHOT_V1.trim_end().len();
+    for length in (0..header).chain((header..end).step_by(97)).chain(end - 12..end) {
+        let file = file_with(&SNAPSHOT_V1[..length]);
+        let cause: &[&str] =
+            if length >= header { &["truncated", "capture it again"] } else { &[] };
+        refused(&file, &all(), &[cause, &[file.path().to_str().unwrap()]].concat());
+    }
+}
+
+#[test]
+fn a_newer_file_is_refused_whatever_its_layout() {
+    for format in ["snapshot", "description"] {
+        refused(
+            file_with(format!("format: gpugate-{format}\nversion: 2\nnew: [")),
+            &all(),
+            &["version 2", "upgrade gpugate"],
+        );
+    }
+}
+
+#[test]
+fn a_damaged_snapshot_is_refused_with_its_line() {
+    let damaged = [
+        ("devices/../../etc: {}", "not a plain path"),
+        ("/etc: {}", "not a plain path"),
+        ("devices: {'..': \"x\"}", "cannot be the name"),
+        ("devices: {a: {link: ../../etc}}", "not a plain path"),
+        ("devices: {a: {hex: abc}}", "bad hex"),
+        ("devices: {a: {errno: EWHAT}}", "not an errno"),
+        ("devices: {a: {text: x, mode: \"4755\"}}", "not a mode"),
+        ("devices: {a: {text: x, link: b}}", "exactly one"),
+        ("devices: {a: 0x10}", "quoted string"),
+        ("devices: {a: x, a: y}", "duplicate"),
+        (&format!("{}a: {{}}", "a/".repeat(64)), "limit of 64"),
+    ];
+    let file = |sys: &str| {
+        file_with(format!("format: gpugate-snapshot\nversion: 1\nsys:\n  {sys}\nend: true\n"))
+    };
+    for (sys, cause) in damaged {
+        refused(file(sys), &all(), &[cause, "line 4"]);
+    }
+    refused(file("a: {b: x}\n  a/b/c: {}"), &all(), &["a/b is both"]);
+    assert_eq!(
+        view(file("devices: {a: {link: devices/b}, b: {link: devices/a}}"), &all()).ls("devices"),
+        [""; 0]
+    );
+}
+
+#[test]
+fn a_wrong_description_is_refused_with_its_place() {
+    let wrong = [
+        ("{cors: 4}", ["cors", "line 4"]),
+        ("cores:\u{a0}4", ["no-break space", "line 4"]),
+        ("{cores: 0}", ["limits of 1 to 4096", "line 4"]),
+        ("{pci: [{kind: tpu}]}", ["tpu", "line 4"]),
+        ("{pci: [{kind: gpu, id: h100}]}", ["not a PCI id", "line 4"]),
+        (
+            "{pci: [{kind: gpu}, {kind: gpu, gbps: 400}]}",
+            ["only for `kind: nic`", "sockets[0].pci[1]"],
+        ),
+        (
+            "{pci: [{kind: switch, pci: [{kind: gpu, count: 33}]}]}",
+            ["32 ports", "sockets[0].pci[0]"],
+        ),
+        (
+            "{pci: [{kind: switch, count: 2000, pci: [{kind: gpu, count: 30}]}]}",
+            ["2048 devices", "sockets[0].pci[0]"],
+        ),
+        (
+            "{pci: [{kind: switch, pci: [{kind: switch, count: 9, pci: [{kind: gpu, count: 30}]}]}]}",
+            ["limit of 256", "sockets[0]"],
+        ),
+        ("{cores: 4096, threads_per_core: 2}", ["4096 CPUs", "sockets[0]"]),
+    ];
+    for (socket, phrases) in wrong {
+        refused(
+            file_with(format!("format: gpugate-description\nversion: 1\nsockets:\n- {socket}\n")),
+            &all(),
+            &phrases,
+        );
+    }
+}
+
+#[test]
+fn an_alias_bomb_is_refused() {
+    let mut text =
+        "format: gpugate-description\nversion: 1\nsockets:\n- pci:\n  - &s0 {kind: gpu}\n"
+            .to_owned();
+    for level in 1..12 {
+        text += &format!(
+            "  - &s{level} {{kind: switch, pci: [{}]}}\n",
+            format!("*s{}, ", level - 1).repeat(9)
+        );
+    }
+    refused(file_with(text), &all(), &["budget"]);
+}
+
+#[test]
+fn what_is_no_machine_is_refused() {
+    refused("hgx-h200", &all(), &["hgx-h200: is no file", "hgx-h100"]);
+    refused(file_with(""), &all(), &["is empty"]);
+    refused(
+        file_with("<system version=\"1\"/>"),
+        &all(),
+        &["is not a machine", "format: gpugate-snapshot"],
+    );
+    refused(file_with(b"a\n\x1f\x8b\x08"), &all(), &["line 2 is not UTF-8"]);
+    refused("hgx-h100", &gpu("8"), &["no GPU \"8\"", "7 (0000:"]);
+    let huge = file_with("");
+    huge.as_file().set_len(257 << 20).unwrap();
+    refused(huge, &all(), &["limit of 256 MiB"]);
+}
+
+const DRIVER: &str = "devices/pci0000:00/0000:00:02.0/driver";
+
+fn dump_with_link(link: &str, text: &str) -> Dump {
+    let dump = Dump::default();
+    dump.raw_link(link, text).gpu("devices/pci0000:00", "0000:00:02.0");
+    dump
+}
+
+#[test]
+fn a_dump_with_a_link_loop_is_refused() {
+    for (link, text) in [(DRIVER, "driver"), ("class/infiniband/x", "../infiniband/x/y")] {
+        refused(dump_with_link(link, text).root(), &all(), &[link, "part of a loop", "remove it"]);
+    }
+}
+
+#[test]
+fn a_link_out_of_a_dump_is_left_out_with_a_warning() {
+    let escapes = [
+        (DRIVER, "../../../../etc"),
+        (DRIVER, "/etc/passwd"),
+        ("bus/pci/devices/x", "../../../devices/../../.."),
+    ];
+    for (link, text) in escapes {
+        let machine = topology::load(dump_with_link(link, text).root(), &all()).unwrap();
+        assert!(
+            matches!(&machine.warnings[..], [warning] if warning.contains(link) && warning.contains("leads out"))
+        );
+        assert!(topology::Tree::render(machine.snapshot).find(link).is_none());
+    }
+}
+
+#[test]
+fn nothing_is_read_from_outside_a_dump() {
+    let dump = Dump::default();
+    let ibdev = dump.ibdev("devices/virtual", "rxe0", 0);
+    dump.line("../outside/nvidia/version", "secret").raw_link("module", "../outside");
+    dump.line(&format!("{ibdev}/parent"), "../../../../outside")
+        .gpu("devices/pci0000:00", "0000:00:02.0");
+    // Opening this would wait for ever.
+    nix::unistd::mkfifo(&dump.at(&format!("{ibdev}/fw_ver")), nix::sys::stat::Mode::S_IRWXU)
+        .unwrap();
+    let text = snapshot(dump.root(), &all()).to_yaml().unwrap();
+    assert!(text.contains("rxe0") && !text.contains("secret") && !text.contains("fw_ver"));
+
+    dump.file(&format!("{ibdev}/node_desc"), vec![b'x'; (1 << 20) + 1]);
+    refused(dump.root(), &all(), &["node_desc", "limit of 1 MiB"]);
+}
+
+#[test]
+fn saving_replaces_a_file_whole_or_not_at_all() {
+    let dir = tempfile::tempdir().unwrap();
+    let (file, link) = (dir.path().join("node.yaml"), dir.path().join("latest"));
+    fs::write(&file, "old").unwrap();
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
+    symlink(&file, &link).unwrap();
+    let reader = fs::File::open(&file).unwrap();
+
+    let snapshot = snapshot(file_with(SNAPSHOT_V1), &all());
+    snapshot.save(&link).unwrap();
+    assert_eq!(std::io::read_to_string(reader).unwrap(), "old");
+    assert_eq!(fs::read_to_string(&file).unwrap(), SNAPSHOT_V1);
+    assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(
+        snapshot
+            .save(&dir.path().join("no/such.yaml"))
+            .unwrap_err()
+            .to_string()
+            .contains("no/such.yaml: cannot write")
+    );
+    assert_eq!(dir.path().read_dir().unwrap().count(), 2);
+}
