@@ -48,7 +48,7 @@ where
         context.format_fields(Writer::new(&mut message), event)?;
         write!(out, "{}: {level}", self.0)?;
         // A name from a user or a device must not forge a line or drive the terminal.
-        for c in message.chars() {
+        for c in message.trim_end().chars() {
             if c.is_control() { write!(out, "{}", c.escape_default())? } else { out.write_char(c)? }
         }
         writeln!(out)

@@ -59,17 +59,18 @@ struct Source {
     devices: Devices,
 }
 
+const DEVICES: &str = "Devices (naming none means all)";
+
 #[derive(Args)]
-#[command(next_help_heading = "Devices (naming none means all)")]
 struct Devices {
     /// A GPU, by minor, UUID or bus id; may be repeated
-    #[arg(long, value_name = "G")]
+    #[arg(long, value_name = "G", help_heading = DEVICES)]
     gpu: Vec<String>,
     /// An RDMA NIC, by node (uverbs0) or ibdev (mlx5_0); may be repeated
-    #[arg(long, value_name = "U")]
+    #[arg(long, value_name = "U", help_heading = DEVICES)]
     uverbs: Vec<String>,
     /// Take every PCI function, not only those that the devices need
-    #[arg(long)]
+    #[arg(long, help_heading = DEVICES)]
     all_pci: bool,
 }
 

@@ -26,20 +26,17 @@ pub(crate) fn mount(view: View, dir: &Path) -> Result<u8> {
         [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT].into_iter().collect();
     stop.thread_block()?;
 
-    let (mut lifeline, theirs) = UnixStream::pair()?;
+    let (ours, theirs) = UnixStream::pair()?;
     let bare = filesystem_at(dir)?;
-    let (janitor, sessions);
-    if mounts::may_mount() {
+    let (janitor, mut lifeline, sessions) = if mounts::may_mount() {
         let (mounts, server) = view.connect()?;
-        let kept;
-        (janitor, kept) =
-            process::fork((lifeline, server), || look_after(dir, bare, Some(mounts), theirs))?;
-        lifeline = kept.0;
-        sessions = kept.1.start();
+        let (janitor, (ours, server)) =
+            process::fork((ours, server), || look_after(dir, bare, Some(mounts), theirs))?;
+        (janitor, ours, server.start())
     } else {
-        (janitor, lifeline) = process::fork(lifeline, || look_after(dir, bare, None, theirs))?;
-        sessions = view.mount_as_user(dir).map(|session| vec![session]);
-    }
+        let (janitor, ours) = process::fork(ours, || look_after(dir, bare, None, theirs))?;
+        (janitor, ours, view.mount_as_user(dir).map(|session| vec![session]))
+    };
 
     let served = sessions.and_then(|sessions| {
         // A janitor that could not mount has said why.

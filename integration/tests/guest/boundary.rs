@@ -20,6 +20,9 @@ fn the_other_device_appears_nowhere() {
         assert!(seen.contains(granted) && !seen.contains(other), "{granted} and {other}");
     }
     sh(&format!("{LEASE} ibv_devinfo -d rxe1")).ends(255, &["wasn't found"]);
+    sh(&format!("{LEASE} rping -s -a 198.51.100.1")).ends(255, &["No such device"]);
+    // Nor through an inherited descriptor; the fourth is that of `ls` itself.
+    assert_eq!(sh(&format!("{LEASE} ls /proc/self/fd")).ok(), "0\n1\n2\n3\n");
     // Nor through a working directory that the view has since covered.
     assert_eq!(sh(&format!("cd /sys/class/infiniband; {LEASE} ls")).ok(), "rxe0\n");
 }
