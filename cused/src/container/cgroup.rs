@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
-use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags, flock, mkdirat, openat, unlinkat};
+use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, unlinkat};
 
 use super::mountinfo;
 
@@ -25,7 +25,6 @@ pub(super) struct Allowed {
 pub(super) struct Cgroup {
     parent: File,
     name: String,
-    /// Locked, which tells other runs that it is in use though it may still be empty.
     dir: OwnedFd,
 }
 
@@ -41,25 +40,20 @@ impl Cgroup {
 
     fn make(path: &Path) -> Result<Self> {
         let parent = File::open(path)?;
-        let lock = |name: &str| -> rustix::io::Result<OwnedFd> {
-            let dir = openat(&parent, name, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-            flock(&dir, FlockOperation::NonBlockingLockExclusive).map(|()| dir)
-        };
-        flock(&parent, FlockOperation::LockExclusive)?;
-        // One stays behind if all of a run's processes are killed at once.
+        let own = std::process::id();
+        let has_ended = |pid: u32| pid == own || !Path::new(&format!("/proc/{pid}")).exists();
+        // One stays behind if all of a run's processes are killed at once. The kernel refuses to
+        // remove one that has a process.
         for name in
             fs::read_dir(path)?.filter_map(|entry| entry.ok()?.file_name().into_string().ok())
         {
-            if name.strip_prefix(PREFIX).is_some_and(|pid| pid.parse::<u32>().is_ok())
-                && lock(&name).is_ok()
-            {
+            if name.strip_prefix(PREFIX).is_some_and(|pid| pid.parse().is_ok_and(has_ended)) {
                 let _ = unlinkat(&parent, &name, AtFlags::REMOVEDIR);
             }
         }
-        let name = format!("{PREFIX}{}", std::process::id());
+        let name = format!("{PREFIX}{own}");
         mkdirat(&parent, &name, Mode::from(0o755))?;
-        let dir = lock(&name)?;
-        flock(&parent, FlockOperation::Unlock)?;
+        let dir = openat(&parent, &name, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         Ok(Self { parent, name, dir })
     }
 

@@ -115,6 +115,11 @@ fn the_next_run_removes_the_cgroup_of_one_that_was_killed_whole() {
 }
 
 #[test]
+fn a_lock_on_the_cgroup_directory_holds_up_no_run() {
+    leaves_nothing(|| _ = sh(&format!("flock /sys/fs/cgroup/command {LEASE} true")).ok());
+}
+
+#[test]
 fn without_its_worker_a_lease_is_closed() {
     leaves_nothing(|| {
         let mut client = Running::start(&format!("exec {LEASE} {CLIENT} steps"));
