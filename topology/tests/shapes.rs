@@ -40,7 +40,9 @@ fn a_domain_of_five_digits() {
     let view = view(dump.root(), &gpu("10000:e1:00.0"));
     view.assert_sound();
     assert_eq!(view.ls("bus/pci/devices"), ["0000:00:0e.0", "10000:e0:06.0", "10000:e1:00.0"]);
-    assert!(snapshot(dump.root(), &all()).warnings()[0].contains("NCCL will not climb"));
+    assert!(
+        topology::load(dump.root(), &all()).unwrap().warnings[0].contains("NCCL will not climb")
+    );
 }
 
 #[test]
@@ -55,8 +57,11 @@ fn numa_nodes_that_are_unknown_sparse_or_without_cpus() {
     assert_eq!(view.ls("devices/system/node"), ["node0", "node252", "node8"]);
     assert_eq!(view.text("devices/system/node/node252/cpulist"), "\n");
     assert_eq!(view.text("bus/pci/devices/0000:00:03.0/numa_node"), "-1\n");
-    assert!(snapshot(dump.root(), &all()).warnings()[0].contains("GPU 0000:00:03.0 has none"));
-    assert!(snapshot(dump.root(), &gpu("1")).warnings().is_empty());
+    assert!(
+        topology::load(dump.root(), &all()).unwrap().warnings[0]
+            .contains("GPU 0000:00:03.0 has none")
+    );
+    assert!(topology::load(dump.root(), &gpu("1")).unwrap().warnings.is_empty());
 }
 
 #[test]

@@ -35,7 +35,7 @@ impl Caller {
     /// What one of its descriptors is. This takes no reference, and asks no filesystem's daemon.
     pub(super) fn stat(self, fd: RawFd) -> Result<Statx, Errno> {
         let path = format!("/proc/{}/fd/{fd}", self.0);
-        rustix::fs::statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE | StatxFlags::INO)
+        rustix::fs::statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE)
             .map_err(|_| Errno::EBADF)
     }
 

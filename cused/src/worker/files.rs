@@ -1,8 +1,8 @@
 //! The real device files behind a lease's CUSE nodes.
 //!
 //! The worker opens them through nodes of its own, in a filesystem that is mounted nowhere. It
-//! then knows its files by their inode, with no reference that would outlive the caller's close;
-//! and a caller's `fchmod` on one cannot touch the host's node.
+//! then knows its files by that filesystem, with no reference that would outlive the caller's
+//! close; and a caller's `fchmod` on one cannot touch the host's node.
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;

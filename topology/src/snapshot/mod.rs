@@ -130,7 +130,7 @@ impl Snapshot {
     }
 
     /// What is served faithfully, but will mislead NCCL.
-    pub fn warnings(&self) -> Vec<String> {
+    pub(crate) fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Some(id) = self.inventory.functions.keys().find(|id| id.domain > 0xffff) {
             warnings.push(format!(
