@@ -40,15 +40,25 @@ pub enum Denial {
     Malformed(&'static str),
     /// It points to memory that the caller does not have.
     Unreadable,
+    /// It would be allowed as it is now, but the caller can still change it.
+    Unsealed {
+        /// What the verdict rests on.
+        part: &'static str,
+        /// Why that can change.
+        flaw: &'static str,
+    },
+    /// No page can seal this method against an added attribute. Its write command does the same
+    /// job, and libibverbs turns to that by itself.
+    Unsealable,
 }
 
 impl Denial {
     /// The driver's own error for such a request. Libraries fall back on seeing these.
     pub fn errno(self) -> i32 {
         match self {
-            Self::Lacks(_) => libc::EPERM,
+            Self::Lacks(_) | Self::Unsealed { .. } => libc::EPERM,
             Self::UnknownIoctl => libc::ENOTTY,
-            Self::UnknownMethod => libc::EPROTONOSUPPORT,
+            Self::UnknownMethod | Self::Unsealable => libc::EPROTONOSUPPORT,
             Self::UnknownCommand => libc::EOPNOTSUPP,
             Self::Malformed(_) => libc::EINVAL,
             Self::Unreadable => libc::EFAULT,
@@ -65,6 +75,14 @@ impl fmt::Display for Denial {
             }
             Self::Malformed(fault) => f.write_str(fault),
             Self::Unreadable => f.write_str("its memory cannot be read"),
+            Self::Unsealed { part, flaw } => write!(
+                f,
+                "its {part} could change after the check, as {flaw}; \
+                 only requests made through glibc's ioctl() are sealed by the preload"
+            ),
+            Self::Unsealable => f.write_str(
+                "an attribute could be added after the check; its write command is allowed",
+            ),
         }
     }
 }

@@ -1,29 +1,37 @@
 //! Verdicts on verbs. `table.rs` holds the policy; this applies it.
 
+mod abi;
+#[cfg(test)]
+mod header_tests;
 mod request;
 mod table;
 #[cfg(test)]
 mod tests;
+mod variants;
 
 use std::borrow::Cow;
 
 use self::request::Request;
-use self::table::{Key, Variant};
-use crate::{Capabilities, Decision, Denial, Ioctl, Memory, Verdict};
+use self::table::Key;
+use self::variants::Variant;
+use crate::{Decision, Denial, Ioctl, Memory, Policy, Verdict};
 
 /// `RDMA_VERBS_IOCTL`, which carries every verb.
 pub(crate) const IOCTL: u32 = 0xc018_1b01;
 
-pub(crate) fn decide(granted: Capabilities, ioctl: Ioctl, memory: &dyn Memory) -> Decision {
+pub(crate) fn decide(policy: Policy, ioctl: Ioctl, memory: &dyn Memory) -> Decision {
     let mut request = Cow::Borrowed("RDMA_VERBS_IOCTL");
-    let verdict = check(granted, ioctl, memory, &mut request)
-        .map_or_else(Verdict::Deny, |()| Verdict::InCaller);
-    Decision { request, verdict }
+    // The first look can only deny. It is cheap, names the request, and finds what no seal cures.
+    let mut result = check(policy.unsealed(), ioctl, memory, &mut request);
+    if result.is_ok() && !policy.allow_unsealed {
+        result = check(policy, ioctl, memory, &mut request);
+    }
+    Decision { request, verdict: result.map_or_else(Verdict::Deny, |()| Verdict::InCaller) }
 }
 
 /// `name` grows more exact as more of the request is understood.
 fn check(
-    granted: Capabilities,
+    policy: Policy,
     ioctl: Ioctl,
     memory: &dyn Memory,
     name: &mut Cow<'static, str>,
@@ -32,12 +40,16 @@ fn check(
         *name = format!("ioctl {:#x}", ioctl.number).into();
         return Err(Denial::UnknownIoctl);
     }
-    let request = Request::read(ioctl.argument, memory)?;
+    let request = Request::read(policy, ioctl.argument, memory)?;
     let key = match Key::Method(request.object, request.method) {
-        table::INVOKE_WRITE => Key::Write(request.constant(table::ATTR_WRITE_CMD)?),
+        table::INVOKE_WRITE => Key::Write(request.constant(abi::ATTR_WRITE_CMD)?),
         method => method,
     };
-    let Some(row) = table::ROWS.iter().find(|row| row.key == key) else {
+    let found = table::TABLES
+        .iter()
+        .filter(|table| table.driver.is_none_or(|driver| driver == request.driver))
+        .find_map(|table| Some((table.prefix, table.rows.iter().find(|row| row.key == key)?)));
+    let Some((prefix, row)) = found else {
         let (numbers, denial) = match key {
             Key::Method(object, method) => {
                 (format!("method {method:#x} of object {object:#x}"), Denial::UnknownMethod)
@@ -47,14 +59,14 @@ fn check(
         *name = numbers.into();
         return Err(denial);
     };
-    *name = row.name.into();
+    *name = format!("{prefix}{}", row.name).into();
 
     let require =
-        |capability| granted.has(capability).then_some(()).ok_or(Denial::Lacks(capability));
+        |capability| policy.granted.has(capability).then_some(()).ok_or(Denial::Lacks(capability));
     if let Some(Variant { what, needs }) =
         row.variant.map(|variant| variant(&request)).transpose()?.flatten()
     {
-        *name = format!("{} ({what})", row.name).into();
+        *name = format!("{name} ({what})").into();
         require(needs)?;
     }
     require(row.needs)

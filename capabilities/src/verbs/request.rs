@@ -1,6 +1,9 @@
 //! The layout that every verb shares: a header, then attributes.
+//!
+//! The kernel writes results into some attributes, so only the first few can be sealed. That is
+//! enough: it refuses a repeated attribute, so a later one cannot override a sealed one.
 
-use crate::{Denial, Memory};
+use crate::{Denial, Memory, Policy};
 
 /// `struct ib_uverbs_ioctl_hdr`.
 pub(super) const HEADER_SIZE: usize = 24;
@@ -24,11 +27,19 @@ pub(super) struct Request<'a> {
     /// The kernel refuses any but the device's own.
     pub(super) driver: u64,
     attributes: Vec<u8>,
+    /// How many of the attributes, from the first on, a verdict may rest on.
+    settled: usize,
+    pub(super) policy: Policy,
     memory: &'a dyn Memory,
 }
 
 impl<'a> Request<'a> {
-    pub(super) fn read(address: u64, memory: &'a dyn Memory) -> Result<Self, Denial> {
+    pub(super) fn read(
+        policy: Policy,
+        address: u64,
+        memory: &'a dyn Memory,
+    ) -> Result<Self, Denial> {
+        let sealed = require_sealed(policy, memory, "header", address, HEADER_SIZE)?;
         let mut header = [0; HEADER_SIZE];
         read(memory, address, 0, &mut header)?;
         let (length, count) = (usize::from(short(&header, 0)), usize::from(short(&header, 6)));
@@ -46,21 +57,29 @@ impl<'a> Request<'a> {
             method: short(&header, 4),
             driver: number(&header[16..20]),
             attributes,
+            settled: count.min((sealed - HEADER_SIZE) / ATTRIBUTE_SIZE),
+            policy,
             memory,
         })
     }
 
-    /// An attribute's length and data.
+    /// An attribute's length and data. While any attribute can change, none is known to be absent.
     fn attribute(&self, id: u16) -> Result<Option<(usize, &[u8])>, Denial> {
         let mut found = self
             .attributes
             .chunks_exact(ATTRIBUTE_SIZE)
-            .filter(|attribute| short(attribute, 0) == id);
+            .enumerate()
+            .filter(|(_, attribute)| short(attribute, 0) == id);
         match (found.next(), found.next()) {
-            (first, None) => {
-                Ok(first.map(|attribute| (short(attribute, 2).into(), &attribute[8..])))
+            (_, Some(_)) => Err(Denial::Malformed("it repeats an attribute")),
+            (Some((index, attribute)), _) if index < self.settled => {
+                Ok(Some((short(attribute, 2).into(), &attribute[8..])))
             }
-            _ => Err(Denial::Malformed("it repeats an attribute")),
+            (None, _) if self.settled * ATTRIBUTE_SIZE == self.attributes.len() => Ok(None),
+            _ => Err(Denial::Unsealed {
+                part: "deciding attribute",
+                flaw: "it is not on the header's sealed page",
+            }),
         }
     }
 
@@ -81,8 +100,10 @@ impl<'a> Request<'a> {
         let Some((length, data)) = self.attribute(id)? else { return Ok(0) };
         let present = length.saturating_sub(offset).min(size);
         let mut field = [0; 8];
-        if length > data.len() {
-            read(self.memory, number(data), offset, &mut field[..present])?;
+        if present > 0 && length > data.len() {
+            let address = number(data).checked_add(offset as u64).ok_or(Denial::Unreadable)?;
+            require_sealed(self.policy, self.memory, "deciding field", address, present)?;
+            read(self.memory, address, 0, &mut field[..present])?;
         } else if present > 0 {
             // A struct this small travels in place of its pointer.
             field[..present].copy_from_slice(&data[offset..offset + present]);
@@ -96,6 +117,23 @@ impl<'a> Request<'a> {
 pub(super) struct Field {
     pub(super) offset: usize,
     pub(super) size: usize,
+}
+
+/// How many bytes from `address` on a verdict may rest on, which is at least `needed`.
+fn require_sealed(
+    policy: Policy,
+    memory: &dyn Memory,
+    part: &'static str,
+    address: u64,
+    needed: usize,
+) -> Result<usize, Denial> {
+    if policy.allow_unsealed {
+        return Ok(usize::MAX);
+    }
+    let sealed = memory.sealed_bytes(address).map_err(|flaw| Denial::Unsealed { part, flaw })?;
+    Some(usize::try_from(sealed).unwrap_or(usize::MAX))
+        .filter(|&sealed| sealed >= needed)
+        .ok_or(Denial::Unsealed { part, flaw: "it runs past the end of its sealed page" })
 }
 
 fn read(memory: &dyn Memory, base: u64, offset: usize, into: &mut [u8]) -> Result<(), Denial> {

@@ -1,10 +1,11 @@
 //! Which capability each verb needs. Allowing another is one more row.
 //!
-//! Names are the kernel's without their prefix, and a test holds each number to its header.
+//! Names are the kernel's without their prefix. Tests hold each number to its header, and each
+//! method in the headers to a row.
 
-use super::request::{Field, Request};
+use super::abi::*;
+use super::variants::{Inspect, devx_context, raw_qp, raw_qp_command, raw_qp_ex_command};
 use crate::Capability::{self, Verbs, VerbsDevx, VerbsQuery, VerbsRaw};
-use crate::Denial;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Key {
@@ -13,14 +14,6 @@ pub(super) enum Key {
     /// A command of the older `write()` interface, wrapped in [`INVOKE_WRITE`].
     Write(u64),
 }
-
-/// A use of a verb that needs more than the verb does.
-pub(super) struct Variant {
-    pub(super) what: &'static str,
-    pub(super) needs: Capability,
-}
-
-type Inspect = fn(&Request<'_>) -> Result<Option<Variant>, Denial>;
 
 pub(super) struct Row {
     pub(super) key: Key,
@@ -43,66 +36,33 @@ impl Row {
     }
 }
 
-/// Declares constants, and lists each with the C expression that it must equal.
-macro_rules! abi {
-    ($($name:ident: $type:ty = $value:literal, $c:literal;)*) => {
-        $(pub(super) const $name: $type = $value;)*
-        #[cfg(test)]
-        pub(super) const CONSTANTS: &[(&str, u64)] = &[$(($c, $value)),*];
-    };
+/// The rows of the core, or of one driver.
+pub(super) struct Table {
+    /// Drivers number their own methods alike, so the header's driver picks the table.
+    pub(super) driver: Option<u64>,
+    /// Of its methods' names.
+    pub(super) prefix: &'static str,
+    pub(super) rows: &'static [Row],
 }
 
-abi! {
-    DEVICE: u16 = 0, "UVERBS_OBJECT_DEVICE";
-    PD: u16 = 1, "UVERBS_OBJECT_PD";
-    CQ: u16 = 3, "UVERBS_OBJECT_CQ";
-    QP: u16 = 4, "UVERBS_OBJECT_QP";
-    SRQ: u16 = 5, "UVERBS_OBJECT_SRQ";
-    AH: u16 = 6, "UVERBS_OBJECT_AH";
-    MR: u16 = 7, "UVERBS_OBJECT_MR";
-    MW: u16 = 8, "UVERBS_OBJECT_MW";
-    FLOW: u16 = 9, "UVERBS_OBJECT_FLOW";
-    XRCD: u16 = 10, "UVERBS_OBJECT_XRCD";
-    RWQ_IND_TBL: u16 = 11, "UVERBS_OBJECT_RWQ_IND_TBL";
-    WQ: u16 = 12, "UVERBS_OBJECT_WQ";
-    FLOW_ACTION: u16 = 13, "UVERBS_OBJECT_FLOW_ACTION";
-    DM: u16 = 14, "UVERBS_OBJECT_DM";
-    COUNTERS: u16 = 15, "UVERBS_OBJECT_COUNTERS";
-    ASYNC_EVENT: u16 = 16, "UVERBS_OBJECT_ASYNC_EVENT";
-
-    EX: u64 = 0x8000_0000, "IB_USER_VERBS_CMD_FLAG_EXTENDED";
-    ATTR_CORE_IN: u16 = 0, "UVERBS_ATTR_CORE_IN";
-    ATTR_WRITE_CMD: u16 = 2, "UVERBS_ATTR_WRITE_CMD";
-    ATTR_UHW_IN: u16 = 0x1000, "UVERBS_ATTR_UHW_IN";
-    ATTR_QP_TYPE: u16 = 9, "UVERBS_ATTR_CREATE_QP_TYPE";
-    ATTR_QP_SOURCE_QPN: u16 = 11, "UVERBS_ATTR_CREATE_QP_SOURCE_QPN";
-
-    QPT_RC: u64 = 2, "IB_UVERBS_QPT_RC";
-    QPT_UC: u64 = 3, "IB_UVERBS_QPT_UC";
-    QPT_UD: u64 = 4, "IB_UVERBS_QPT_UD";
-    QPT_RAW_PACKET: u64 = 8, "IB_UVERBS_QPT_RAW_PACKET";
-    QPT_XRC_INI: u64 = 9, "IB_UVERBS_QPT_XRC_INI";
-    QPT_XRC_TGT: u64 = 10, "IB_UVERBS_QPT_XRC_TGT";
-    QPT_DRIVER: u64 = 0xff, "IB_UVERBS_QPT_DRIVER";
-    QP_SOURCE_QPN: u64 = 0x400, "IBV_QP_CREATE_SOURCE_QPN";
-    QP_TYPE_AT: usize = 53, "offsetof(struct ib_uverbs_create_qp, qp_type)";
-    EX_QP_TYPE_AT: usize = 45, "offsetof(struct ib_uverbs_ex_create_qp, qp_type)";
-    EX_QP_FLAGS_AT: usize = 52, "offsetof(struct ib_uverbs_ex_create_qp, create_flags)";
-
-    DRIVER_MLX5: u64 = 1, "RDMA_DRIVER_MLX5";
-    MLX5_DEVX: u64 = 1, "MLX5_IB_ALLOC_UCTX_DEVX";
-    MLX5_FLAGS_AT: usize = 8, "offsetof(struct mlx5_ib_alloc_ucontext_req_v2, flags)";
-}
+/// irdma and soft-RoCE have no methods of their own.
+pub(super) const TABLES: &[Table] = &[
+    Table { driver: None, prefix: "", rows: CORE },
+    Table { driver: Some(DRIVER_MLX5), prefix: "MLX5_IB_METHOD_", rows: MLX5 },
+    Table { driver: Some(DRIVER_EFA), prefix: "EFA_IB_METHOD_", rows: EFA },
+    Table { driver: Some(DRIVER_BNXT_RE), prefix: "BNXT_RE_METHOD_", rows: BNXT_RE },
+];
 
 pub(super) const INVOKE_WRITE: Key = Key::Method(DEVICE, 0);
 
-pub(super) const ROWS: &[Row] = &[
+const CORE: &[Row] = &[
     method(DEVICE, 1, "INFO_HANDLES", Verbs),
     method(DEVICE, 2, "QUERY_PORT", VerbsQuery),
     method(DEVICE, 3, "GET_CONTEXT", VerbsQuery).unless(devx_context),
     method(DEVICE, 4, "QUERY_CONTEXT", VerbsQuery),
     method(DEVICE, 5, "QUERY_GID_TABLE", VerbsQuery),
     method(DEVICE, 6, "QUERY_GID_ENTRY", VerbsQuery),
+    method(DEVICE, 7, "QUERY_PORT_SPEED", VerbsQuery),
     method(ASYNC_EVENT, 0, "ASYNC_EVENT_ALLOC", VerbsQuery),
     method(PD, 0, "PD_DESTROY", Verbs),
     method(CQ, 0, "CQ_CREATE", Verbs),
@@ -117,12 +77,18 @@ pub(super) const ROWS: &[Row] = &[
     method(MR, 2, "ADVISE_MR", Verbs),
     method(MR, 3, "QUERY_MR", Verbs),
     method(MR, 4, "REG_DMABUF_MR", Verbs),
+    method(MR, 5, "REG_MR", Verbs),
     method(MW, 0, "MW_DESTROY", Verbs),
     method(XRCD, 0, "XRCD_DESTROY", Verbs),
     method(DM, 0, "DM_ALLOC", Verbs),
     method(DM, 1, "DM_FREE", Verbs),
+    method(DMAH, 0, "DMAH_ALLOC", Verbs),
+    method(DMAH, 1, "DMAH_FREE", Verbs),
+    method(DMABUF, 0, "DMABUF_ALLOC", Verbs),
     method(FLOW, 0, "FLOW_DESTROY", VerbsRaw),
+    method(FLOW_ACTION, 0, "FLOW_ACTION_ESP_CREATE", VerbsRaw),
     method(FLOW_ACTION, 1, "FLOW_ACTION_DESTROY", VerbsRaw),
+    method(FLOW_ACTION, 2, "FLOW_ACTION_ESP_MODIFY", VerbsRaw),
     method(RWQ_IND_TBL, 0, "RWQ_IND_TBL_DESTROY", VerbsRaw),
     method(WQ, 0, "WQ_CREATE", VerbsRaw),
     method(WQ, 1, "WQ_DESTROY", VerbsRaw),
@@ -135,17 +101,23 @@ pub(super) const ROWS: &[Row] = &[
     write(3, "CMD_ALLOC_PD", Verbs),
     write(4, "CMD_DEALLOC_PD", Verbs),
     write(5, "CMD_CREATE_AH", Verbs),
+    write(6, "CMD_MODIFY_AH", Verbs),
+    write(7, "CMD_QUERY_AH", Verbs),
     write(8, "CMD_DESTROY_AH", Verbs),
     write(9, "CMD_REG_MR", Verbs),
+    write(10, "CMD_REG_SMR", Verbs),
     write(11, "CMD_REREG_MR", Verbs),
+    write(12, "CMD_QUERY_MR", Verbs),
     write(13, "CMD_DEREG_MR", Verbs),
     write(14, "CMD_ALLOC_MW", Verbs),
+    write(15, "CMD_BIND_MW", Verbs),
     write(16, "CMD_DEALLOC_MW", Verbs),
     write(17, "CMD_CREATE_COMP_CHANNEL", Verbs),
     write(18, "CMD_CREATE_CQ", Verbs),
     write(19, "CMD_RESIZE_CQ", Verbs),
     write(20, "CMD_DESTROY_CQ", Verbs),
     write(21, "CMD_POLL_CQ", Verbs),
+    write(22, "CMD_PEEK_CQ", Verbs),
     write(23, "CMD_REQ_NOTIFY_CQ", Verbs),
     write(24, "CMD_CREATE_QP", Verbs).unless(raw_qp_command),
     write(25, "CMD_QUERY_QP", Verbs),
@@ -178,36 +150,53 @@ pub(super) const ROWS: &[Row] = &[
     write(EX | 57, "EX_CMD_MODIFY_CQ", Verbs),
 ];
 
-fn devx_context(request: &Request<'_>) -> Result<Option<Variant>, Denial> {
-    let flags = Field { offset: MLX5_FLAGS_AT, size: 4 };
-    let devx = request.driver == DRIVER_MLX5 && request.field(ATTR_UHW_IN, flags)? & MLX5_DEVX != 0;
-    Ok(devx.then_some(Variant { what: "DEVX", needs: VerbsDevx }))
-}
+const MLX5: &[Row] = &[
+    method(DEVICE, VENDOR_ID, "QUERY_PORT", VerbsQuery),
+    method(DEVICE, VENDOR_ID + 1, "GET_DATA_DIRECT_SYSFS_PATH", VerbsQuery),
+    // libmlx5 takes a doorbell page while it opens the NIC.
+    method(MLX5_UAR, VENDOR_ID, "UAR_OBJ_ALLOC", VerbsQuery),
+    method(MLX5_UAR, VENDOR_ID + 1, "UAR_OBJ_DESTROY", VerbsQuery),
+    method(PD, VENDOR_ID, "PD_QUERY", Verbs),
+    method(DM, VENDOR_ID, "DM_MAP_OP_ADDR", Verbs),
+    method(DM, VENDOR_ID + 1, "DM_QUERY", Verbs),
+    method(FLOW, VENDOR_ID, "CREATE_FLOW", VerbsRaw),
+    method(FLOW, VENDOR_ID + 1, "DESTROY_FLOW", VerbsRaw),
+    method(FLOW_ACTION, VENDOR_ID, "FLOW_ACTION_CREATE_MODIFY_HEADER", VerbsRaw),
+    method(FLOW_ACTION, VENDOR_ID + 1, "FLOW_ACTION_CREATE_PACKET_REFORMAT", VerbsRaw),
+    method(MLX5_FLOW_MATCHER, VENDOR_ID, "FLOW_MATCHER_CREATE", VerbsRaw),
+    method(MLX5_FLOW_MATCHER, VENDOR_ID + 1, "FLOW_MATCHER_DESTROY", VerbsRaw),
+    method(MLX5_STEERING_ANCHOR, VENDOR_ID, "STEERING_ANCHOR_CREATE", VerbsRaw),
+    method(MLX5_STEERING_ANCHOR, VENDOR_ID + 1, "STEERING_ANCHOR_DESTROY", VerbsRaw),
+    method(MLX5_DEVX, VENDOR_ID, "DEVX_OTHER", VerbsDevx),
+    method(MLX5_DEVX, VENDOR_ID + 1, "DEVX_QUERY_UAR", VerbsDevx),
+    method(MLX5_DEVX, VENDOR_ID + 2, "DEVX_QUERY_EQN", VerbsDevx),
+    method(MLX5_DEVX, VENDOR_ID + 3, "DEVX_SUBSCRIBE_EVENT", VerbsDevx),
+    method(MLX5_DEVX_OBJ, VENDOR_ID, "DEVX_OBJ_CREATE", VerbsDevx),
+    method(MLX5_DEVX_OBJ, VENDOR_ID + 1, "DEVX_OBJ_DESTROY", VerbsDevx),
+    method(MLX5_DEVX_OBJ, VENDOR_ID + 2, "DEVX_OBJ_MODIFY", VerbsDevx),
+    method(MLX5_DEVX_OBJ, VENDOR_ID + 3, "DEVX_OBJ_QUERY", VerbsDevx),
+    method(MLX5_DEVX_OBJ, VENDOR_ID + 4, "DEVX_OBJ_ASYNC_QUERY", VerbsDevx),
+    method(MLX5_DEVX_UMEM, VENDOR_ID, "DEVX_UMEM_REG", VerbsDevx),
+    method(MLX5_DEVX_UMEM, VENDOR_ID + 1, "DEVX_UMEM_DEREG", VerbsDevx),
+    method(MLX5_DEVX_ASYNC_CMD_FD, VENDOR_ID, "DEVX_ASYNC_CMD_FD_ALLOC", VerbsDevx),
+    method(MLX5_DEVX_ASYNC_EVENT_FD, VENDOR_ID, "DEVX_ASYNC_EVENT_FD_ALLOC", VerbsDevx),
+    // Virtio doorbells and rate limits, of use only to objects that DEVX makes.
+    method(MLX5_VAR, VENDOR_ID, "VAR_OBJ_ALLOC", VerbsDevx),
+    method(MLX5_VAR, VENDOR_ID + 1, "VAR_OBJ_DESTROY", VerbsDevx),
+    method(MLX5_PP, VENDOR_ID, "PP_OBJ_ALLOC", VerbsDevx),
+    method(MLX5_PP, VENDOR_ID + 1, "PP_OBJ_DESTROY", VerbsDevx),
+];
 
-fn raw_qp(request: &Request<'_>) -> Result<Option<Variant>, Denial> {
-    queue(request.constant(ATTR_QP_TYPE)?, request.has(ATTR_QP_SOURCE_QPN)?)
-}
+const EFA: &[Row] = &[method(MR, VENDOR_ID, "MR_QUERY", Verbs)];
 
-fn raw_qp_command(request: &Request<'_>) -> Result<Option<Variant>, Denial> {
-    queue(request.field(ATTR_CORE_IN, Field { offset: QP_TYPE_AT, size: 1 })?, false)
-}
-
-fn raw_qp_ex_command(request: &Request<'_>) -> Result<Option<Variant>, Denial> {
-    let flags = request.field(ATTR_CORE_IN, Field { offset: EX_QP_FLAGS_AT, size: 4 })?;
-    queue(
-        request.field(ATTR_CORE_IN, Field { offset: EX_QP_TYPE_AT, size: 1 })?,
-        flags & QP_SOURCE_QPN != 0,
-    )
-}
-
-/// The kernel guards both of these with CAP_NET_RAW, which a default container has.
-fn queue(kind: u64, sends_as_another: bool) -> Result<Option<Variant>, Denial> {
-    let what = match kind {
-        QPT_RAW_PACKET => Some("raw packet"),
-        QPT_RC | QPT_UC | QPT_UD | QPT_XRC_INI | QPT_XRC_TGT | QPT_DRIVER => {
-            sends_as_another.then_some("source QPN")
-        }
-        _ => return Err(Denial::UnknownCommand),
-    };
-    Ok(what.map(|what| Variant { what, needs: VerbsRaw }))
-}
+const BNXT_RE: &[Row] = &[
+    // libbnxt_re maps its doorbell pacing pages while it opens the NIC.
+    method(BNXT_RE_ALLOC_PAGE, VENDOR_ID, "ALLOC_PAGE", VerbsQuery),
+    method(BNXT_RE_ALLOC_PAGE, VENDOR_ID + 1, "DESTROY_PAGE", VerbsQuery),
+    method(BNXT_RE_NOTIFY_DRV, VENDOR_ID, "NOTIFY_DRV", Verbs),
+    method(BNXT_RE_GET_TOGGLE_MEM, VENDOR_ID, "GET_TOGGLE_MEM", Verbs),
+    method(BNXT_RE_GET_TOGGLE_MEM, VENDOR_ID + 1, "RELEASE_TOGGLE_MEM", Verbs),
+    method(BNXT_RE_DBR, VENDOR_ID, "DBR_ALLOC", Verbs),
+    method(BNXT_RE_DBR, VENDOR_ID + 1, "DBR_FREE", Verbs),
+    method(BNXT_RE_DEFAULT_DBR, VENDOR_ID + 2, "GET_DEFAULT_DBR", Verbs),
+];

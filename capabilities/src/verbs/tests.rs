@@ -1,25 +1,30 @@
-use std::io::Write;
-use std::process::{Command, Stdio};
-
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::request::{ATTRIBUTE_SIZE, HEADER_SIZE};
+use super::abi::*;
 use super::table::*;
 use super::*;
+use crate::Capabilities;
 use crate::Capability::{self, Verbs, VerbsDevx, VerbsQuery, VerbsRaw};
 
 const BASE: u64 = 0x10_0000;
 /// Where a request's one struct lies, from `BASE`.
 const PAYLOAD: usize = 0x200;
 
-struct Page(Vec<u8>);
+/// Bytes at `BASE`, and the ranges of them that are sealed.
+struct Page(Vec<u8>, Vec<(usize, usize)>);
 
 impl Memory for Page {
     fn read(&self, address: u64, into: &mut [u8]) -> bool {
         let offset = address.checked_sub(BASE).and_then(|offset| usize::try_from(offset).ok());
         let found = offset.and_then(|offset| self.0.get(offset..)?.get(..into.len()));
         found.map(|bytes| into.copy_from_slice(bytes)).is_some()
+    }
+
+    fn sealed_bytes(&self, address: u64) -> Result<u64, &'static str> {
+        let ranges = self.1.iter().map(|&(start, end)| BASE + start as u64..BASE + end as u64);
+        let mut holding = ranges.filter(|range| range.contains(&address));
+        holding.next().map(|range| range.end - address).ok_or("it is not sealed")
     }
 }
 
@@ -78,11 +83,25 @@ impl Call {
     fn verdict(&self, granted: &[Capability]) -> Verdict {
         verdict_on(self.bytes(), granted)
     }
+
+    /// With only the header, some attributes and a part of the struct sealed.
+    fn sealed(&self, granted: Capability, attributes: usize, part: (usize, usize)) -> Verdict {
+        let ranges = vec![(0, 24 + 16 * attributes), (PAYLOAD + part.0, PAYLOAD + part.1)];
+        judge(&Page(self.bytes(), ranges), &[granted])
+    }
 }
 
 fn verdict_on(bytes: Vec<u8>, granted: &[Capability]) -> Verdict {
-    decide(granted.iter().copied().collect(), Ioctl { number: IOCTL, argument: BASE }, &Page(bytes))
-        .verdict
+    judge(&Page(bytes, vec![(0, 4096)]), granted)
+}
+
+fn judge(page: &Page, granted: &[Capability]) -> Verdict {
+    let policy = Policy::new(granted.iter().copied().collect());
+    decide(policy, Ioctl { number: IOCTL, argument: BASE }, page).verdict
+}
+
+fn is_unsealed(verdict: Verdict) -> bool {
+    matches!(verdict, Verdict::Deny(Denial::Unsealed { .. }))
 }
 
 fn lacks(capability: Capability) -> Verdict {
@@ -92,48 +111,20 @@ fn lacks(capability: Capability) -> Verdict {
 const EVERYTHING: &[Capability] = &[VerbsRaw, VerbsDevx];
 
 #[test]
-fn every_number_is_the_kernels() {
-    let mut facts: Vec<(String, u64)> =
-        CONSTANTS.iter().map(|&(c, value)| (c.to_owned(), value)).collect();
-    facts.push(("RDMA_VERBS_IOCTL".into(), IOCTL.into()));
-    facts.push(("sizeof(struct ib_uverbs_ioctl_hdr)".into(), HEADER_SIZE as u64));
-    facts.push(("sizeof(struct ib_uverbs_attr)".into(), ATTRIBUTE_SIZE as u64));
-    facts.extend(ROWS.iter().map(|row| match row.key {
-        Key::Method(_, method) => (format!("UVERBS_METHOD_{}", row.name), method.into()),
-        Key::Write(command) => {
-            assert_eq!(command & EX != 0, row.name.starts_with("EX_"), "{}", row.name);
-            (format!("IB_USER_VERBS_{}", row.name), command & !EX)
-        }
-    }));
-
-    let headers = [
-        "stddef.h",
-        "infiniband/verbs.h",
-        "rdma/ib_user_ioctl_cmds.h",
-        "rdma/rdma_user_ioctl_cmds.h",
-        "rdma/mlx5-abi.h",
-    ];
-    let mut source: String = headers.map(|header| format!("#include <{header}>\n")).concat();
-    source.extend(
-        facts.iter().map(|(c, value)| format!("_Static_assert({c} == {value}ull, \"{c}\");\n")),
-    );
-    let mut cc = Command::new("cc")
-        .args(["-fsyntax-only", "-xc", "-"])
-        .stdin(Stdio::piped())
-        .spawn()
-        .unwrap();
-    cc.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
-    assert!(cc.wait().unwrap().success(), "a number differs, or libibverbs-dev is not installed");
-}
-
-#[test]
 fn every_row_is_allowed_with_its_capability_and_denied_without() {
-    for row in ROWS {
-        assert_eq!(ROWS.iter().filter(|other| other.key == row.key).count(), 1, "{}", row.name);
-        let call = Call::queue_pairs(2)
+    for (table, row) in
+        TABLES.iter().flat_map(|table| table.rows.iter().map(move |row| (table, row)))
+    {
+        let alike = table.rows.iter().filter(|other| other.key == row.key);
+        assert_eq!(alike.count(), 1, "{}", row.name);
+        let mut call = Call::queue_pairs(2)
             .into_iter()
             .find(|call| call.key == row.key)
             .unwrap_or(Call::new(row.key));
+        if let Some(driver) = table.driver {
+            assert_eq!(call.verdict(EVERYTHING), Verdict::Deny(Denial::UnknownMethod));
+            call.driver = driver.try_into().unwrap();
+        }
         let all_others: &[Capability] = match row.needs {
             VerbsQuery => &[],
             Verbs => &[VerbsQuery],
@@ -157,8 +148,8 @@ fn unknown_requests_are_denied_with_the_kernels_errno() {
     assert_eq!(errno(Key::Write(1 << 32 | 1)), libc::EOPNOTSUPP);
     assert_eq!(errno(INVOKE_WRITE), libc::EINVAL);
 
-    let other =
-        decide(Capabilities::default(), Ioctl { number: 0x5401, argument: 0 }, &Page(Vec::new()));
+    let (ioctl, nothing) = (Ioctl { number: 0x5401, argument: 0 }, Page(Vec::new(), Vec::new()));
+    let other = crate::Driver::Verbs.decide(Capabilities::default(), ioctl, &nothing);
     assert_eq!(
         (&*other.request, other.verdict),
         ("ioctl 0x5401", Verdict::Deny(Denial::UnknownIoctl))
@@ -204,6 +195,71 @@ fn a_devx_context_needs_verbs_devx_on_mlx5_alone() {
         assert_eq!(context(1, 0).verdict(&[VerbsQuery]), Verdict::InCaller);
         assert_eq!(context(14, 1).verdict(&[VerbsQuery]), Verdict::InCaller);
     }
+}
+
+#[test]
+fn each_deciding_byte_must_be_sealed() {
+    const NONE: (usize, usize) = (0, 0);
+    let query = Call::new(Key::Method(DEVICE, 2)).constant(0, 1);
+    assert_eq!(query.sealed(Verbs, 0, NONE), Verdict::InCaller);
+    assert!(is_unsealed(judge(&Page(query.bytes(), vec![(0, 23)]), &[Verbs])));
+    assert!(is_unsealed(judge(&Page(query.bytes(), vec![(1, 4096)]), &[Verbs])));
+
+    let context = |key| Call { driver: 1, ..Call::new(key).payload(ATTR_UHW_IN, 32, &[]) };
+    let [method, command, ex_command] = Call::queue_pairs(2);
+    // The least that must be sealed: attributes, and a part of the struct.
+    for (call, attributes, (from, to)) in [
+        (Call::new(Key::Write(3)), 1, NONE),
+        (method, 1, NONE),
+        (command, 2, (QP_TYPE_AT, QP_TYPE_AT + 1)),
+        (ex_command, 2, (EX_QP_TYPE_AT, EX_QP_FLAGS_AT + 4)),
+        (context(Key::Method(DEVICE, 3)), 1, (MLX5_FLAGS_AT, MLX5_FLAGS_AT + 4)),
+        (context(Key::Write(0)), 2, (MLX5_FLAGS_AT, MLX5_FLAGS_AT + 4)),
+    ] {
+        let call = call.constant(30, 0);
+        assert_eq!(call.sealed(Verbs, attributes, (from, to)), Verdict::InCaller);
+        assert!(is_unsealed(call.sealed(Verbs, attributes - 1, (from, to))));
+        if to > 0 {
+            assert!(is_unsealed(call.sealed(Verbs, attributes, (from + 1, to))));
+            assert!(is_unsealed(call.sealed(Verbs, attributes, (from, to - 1))));
+        }
+    }
+}
+
+#[test]
+fn an_attribute_that_could_be_added_is_not_taken_for_absent() {
+    let open = || Call { driver: 1, ..Call::new(Key::Method(DEVICE, 3)) };
+    assert!(is_unsealed(open().constant(30, 0).sealed(Verbs, 0, (0, 0))));
+    let mut empty = open();
+    empty.attributes.push((ATTR_UHW_IN, 0, 0));
+    assert_eq!(empty.constant(30, 0).sealed(Verbs, 1, (0, 0)), Verdict::InCaller);
+
+    let datagrams = Call::new(Key::Method(QP, 0)).constant(ATTR_QP_TYPE, QPT_UD).constant(30, 0);
+    assert_eq!(datagrams.sealed(Verbs, 1, (0, 0)), Verdict::Deny(Denial::Unsealable));
+    assert_eq!(datagrams.sealed(Verbs, 2, (0, 0)), Verdict::InCaller);
+    assert_eq!(datagrams.sealed(VerbsRaw, 1, (0, 0)), Verdict::InCaller);
+}
+
+/// Holds one request until its seal is asked about, and then another.
+struct Swapped(std::cell::Cell<bool>, [Page; 2]);
+
+impl Memory for Swapped {
+    fn read(&self, address: u64, into: &mut [u8]) -> bool {
+        self.1[usize::from(self.0.get())].read(address, into)
+    }
+
+    fn sealed_bytes(&self, _: u64) -> Result<u64, &'static str> {
+        self.0.set(true);
+        Ok(4096)
+    }
+}
+
+#[test]
+fn what_was_read_before_the_seal_was_seen_does_not_count() {
+    let pages = [1, 3].map(|command| Page(Call::new(Key::Write(command)).bytes(), Vec::new()));
+    let policy = Policy::new(Capabilities::default().with(VerbsQuery));
+    let ioctl = Ioctl { number: IOCTL, argument: BASE };
+    assert_eq!(decide(policy, ioctl, &Swapped(false.into(), pages)).verdict, lacks(Verbs));
 }
 
 #[test]

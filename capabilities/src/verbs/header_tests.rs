@@ -1,0 +1,90 @@
+//! The tables against the kernel's uapi headers, as Debian packages them.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use super::IOCTL;
+use super::abi::{CONSTANTS, EX};
+use super::request::{ATTRIBUTE_SIZE, HEADER_SIZE};
+use super::table::{Key, TABLES};
+
+const HEADERS: [&str; 8] = [
+    "stddef.h",
+    "rdma/ib_user_ioctl_verbs.h",
+    "rdma/rdma_user_ioctl_cmds.h",
+    "rdma/mlx5-abi.h",
+    "rdma/mlx5_user_ioctl_cmds.h",
+    "rdma/efa-abi.h",
+    "rdma/irdma-abi.h",
+    "rdma/bnxt_re-abi.h",
+];
+
+/// What `cc` makes of a suite's headers, followed by `source`.
+fn compile(suite: &str, option: &str, source: &str) -> String {
+    let unpacked = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../integration/debian"))
+        .args([suite, &format!("uapi-{suite}"), "linux-libc-dev"])
+        .stderr(Stdio::inherit())
+        .output()
+        .unwrap();
+    assert!(unpacked.status.success(), "the headers of {suite} could not be fetched");
+    let root = String::from_utf8(unpacked.stdout).unwrap();
+    let mut cc = Command::new("cc")
+        .args([option, "-xc", "-", &format!("-I{}/usr/include", root.trim())])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let includes = HEADERS.map(|header| format!("#include <{header}>\n")).concat();
+    cc.stdin.take().unwrap().write_all((includes + source).as_bytes()).unwrap();
+    let compiled = cc.wait_with_output().unwrap();
+    assert!(compiled.status.success(), "the compiler's message says what differs");
+    String::from_utf8(compiled.stdout).unwrap()
+}
+
+/// Each row's name in the headers, and its number.
+fn rows() -> impl Iterator<Item = (String, u64)> {
+    TABLES.iter().flat_map(|table| {
+        let prefix = if table.driver.is_some() { table.prefix } else { "UVERBS_METHOD_" };
+        table.rows.iter().map(move |row| match row.key {
+            Key::Method(_, method) => (format!("{prefix}{}", row.name), method.into()),
+            Key::Write(command) => {
+                assert_eq!(command & EX != 0, row.name.starts_with("EX_"), "{}", row.name);
+                (format!("IB_USER_VERBS_{}", row.name), command & !EX)
+            }
+        })
+    })
+}
+
+/// The newest headers, as some rows are for methods that no stable release has.
+#[test]
+fn every_number_is_the_kernels() {
+    let layout = [
+        ("RDMA_VERBS_IOCTL", IOCTL.into()),
+        ("sizeof(struct ib_uverbs_ioctl_hdr)", HEADER_SIZE as u64),
+        ("sizeof(struct ib_uverbs_attr)", ATTRIBUTE_SIZE as u64),
+    ];
+    let facts = CONSTANTS.iter().chain(&layout).map(|&(c, value)| (c.to_owned(), value));
+    let assertions: String = facts
+        .chain(rows())
+        .map(|(c, value)| format!("_Static_assert({c} == {value}ull, \"{c}\");\n"))
+        .collect();
+    // The kernel keeps IBV_QP_CREATE_SOURCE_QPN in a private header, so that one is libibverbs'.
+    compile("sid", "-fsyntax-only", &format!("#include <infiniband/verbs.h>\n{assertions}"));
+}
+
+/// A stable release's headers, so that a new kernel alone does not fail the build.
+#[test]
+fn every_method_and_command_has_a_row() {
+    let text = compile("trixie", "-E", "#include <rdma/ib_user_ioctl_cmds.h>\n");
+    let is_request = |word: &&str| {
+        word.contains("_METHOD_") && !word.contains("_ATTR_")
+            || ["IB_USER_VERBS_CMD_", "IB_USER_VERBS_EX_CMD_"].iter().any(|p| word.starts_with(p))
+    };
+    let mut requests: BTreeSet<&str> =
+        text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(is_request).collect();
+    assert!(requests.len() > 120, "{requests:?}");
+    rows().for_each(|(name, _)| _ = requests.remove(&*name));
+    // It only wraps a write command.
+    assert_eq!(Vec::from_iter(requests), ["UVERBS_METHOD_INVOKE_WRITE"]);
+}
