@@ -1,10 +1,10 @@
 //! One container's grant.
 
-use capabilities::{Capabilities, Driver};
+use capabilities::{Driver, Policy};
 use topology::DeviceNumber;
 
 pub(crate) struct Lease {
-    pub(crate) capabilities: Capabilities,
+    pub(crate) policy: Policy,
     pub(crate) devices: Vec<Device>,
     /// Real nodes that the container opens for itself, by their paths below `/dev`.
     pub(crate) passed_through: Vec<(String, DeviceNumber)>,

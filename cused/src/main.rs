@@ -34,6 +34,12 @@ struct RunOptions {
     /// What the command may ask of it: verbs-query, verbs (the default), verbs-raw, verbs-devx
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     caps: Vec<Capability>,
+    /// Check each verb and then let it run, sealed or not, as a kernel before Linux 6.10 must. The risk: a hostile program can change a verb after the check, and so use its NICs as if it had every capability
+    #[arg(long)]
+    allow_unsealed: bool,
+    /// Have UC queues need verbs-raw, so that tests have a queue to deny on soft-RoCE
+    #[arg(long, hide = true)]
+    privileged_uc: bool,
     /// Trap no ioctl, as in a container that lacks the seccomp profile; every verb is then refused
     #[arg(long)]
     cuse_only: bool,

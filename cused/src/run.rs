@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use capabilities::{Capabilities, Capability, Driver};
+use capabilities::{Capabilities, Capability, Driver, Policy};
 use launch::{Job, mounts};
 use sysfsd::View;
 use topology::{Selection, Snapshot};
@@ -12,7 +12,7 @@ use crate::RunOptions;
 use crate::container::Container;
 use crate::cuse::Channel;
 use crate::lease::{Device, Lease};
-use crate::worker::Worker;
+use crate::worker::{self, Worker};
 
 pub(crate) fn run(options: RunOptions) -> Result<u8> {
     ensure!(
@@ -23,8 +23,10 @@ pub(crate) fn run(options: RunOptions) -> Result<u8> {
     crate::cuse::open_channel()?;
     let mut machine =
         topology::capture(Path::new("/sys"), &Selection::default().nics(options.uverbs))?;
-    let capabilities = options.caps.into_iter().collect::<Capabilities>().for_nic();
-    let (lease, channels) = grant(&mut machine.snapshot, capabilities)?;
+    let mut policy = Policy::new(options.caps.into_iter().collect::<Capabilities>().for_nic());
+    policy.allow_unsealed = options.allow_unsealed;
+    policy.privileged_uc = options.privileged_uc;
+    let (lease, channels) = grant(&mut machine.snapshot, policy)?;
 
     // Dropped in reverse: the command ends, and then the worker, which takes its nodes along.
     let worker = Worker::start(&lease, channels)?;
@@ -36,13 +38,16 @@ pub(crate) fn run(options: RunOptions) -> Result<u8> {
 }
 
 /// Makes a CUSE node for each of the snapshot's NICs, and has the snapshot show its numbers.
-fn grant(snapshot: &mut Snapshot, capabilities: Capabilities) -> Result<(Lease, Vec<Channel>)> {
+fn grant(snapshot: &mut Snapshot, policy: Policy) -> Result<(Lease, Vec<Channel>)> {
     let nics = snapshot.verbs_devices();
     ensure!(
         nics.len() == snapshot.ibdevs().count(),
         "an RDMA device has no uverbs node; run `modprobe ib_uverbs`"
     );
-    let mut lease = Lease { capabilities, devices: Vec::new(), passed_through: Vec::new() };
+    if !nics.is_empty() && !policy.allow_unsealed {
+        worker::require_seals().context("cannot lease a NIC")?;
+    }
+    let mut lease = Lease { policy, devices: Vec::new(), passed_through: Vec::new() };
     let mut channels = Vec::new();
     for nic in nics {
         let real = nic
@@ -58,7 +63,7 @@ fn grant(snapshot: &mut Snapshot, capabilities: Capabilities) -> Result<(Lease, 
         });
         channels.push(channel);
     }
-    if capabilities.has(Capability::Verbs) {
+    if policy.granted.has(Capability::Verbs) {
         lease
             .passed_through
             .extend(snapshot.rdma_cm().map(|number| ("infiniband/rdma_cm".to_owned(), number)));

@@ -4,10 +4,12 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::sync::{Mutex, PoisonError};
 
-use capabilities::{Capabilities, Ioctl, Verdict};
+use anyhow::Result;
+use capabilities::{Denial, Ioctl, Policy, Verdict};
 use nix::errno::Errno;
 
 use super::caller::Caller;
+use super::seals::Seals;
 use crate::lease::{Device, Lease};
 
 /// Each different denial is logged once, up to this many, so that no lease can fill the log.
@@ -28,13 +30,14 @@ pub(super) enum Outcome {
 }
 
 pub(super) struct Dispatcher {
-    capabilities: Capabilities,
+    policy: Policy,
+    seals: Seals,
     logged: Mutex<HashSet<String>>,
 }
 
 impl Dispatcher {
-    pub(super) fn new(lease: &Lease) -> Self {
-        Self { capabilities: lease.capabilities, logged: Mutex::default() }
+    pub(super) fn new(lease: &Lease) -> Result<Self> {
+        Ok(Self { policy: lease.policy, seals: Seals::new()?, logged: Mutex::default() })
     }
 
     pub(super) fn dispatch(
@@ -44,7 +47,12 @@ impl Dispatcher {
         caller: Caller,
         ioctl: Ioctl,
     ) -> Outcome {
-        let decision = device.driver.decide(self.capabilities, ioctl, &caller);
+        let policy = match transport {
+            Transport::Seccomp => self.policy,
+            // Nothing runs in the caller, so a seal would cure no denial.
+            Transport::Cuse => self.policy.unsealed(),
+        };
+        let decision = device.driver.apply(policy, ioctl, &self.seals.memory(caller));
         let request = format_args!("{} on /dev/{}", decision.request, device.path);
         match decision.verdict {
             Verdict::InCaller if transport == Transport::Seccomp => {
@@ -59,7 +67,12 @@ impl Dispatcher {
                 Outcome::Fail(Errno::EPERM)
             }
             Verdict::Deny(denial) => {
-                self.log_denial(request, denial);
+                if denial == Denial::Unsealable {
+                    // Routine: the library asks again in another form.
+                    tracing::debug!("denied {request}: {denial}");
+                } else {
+                    self.log_denial(request, denial);
+                }
                 Outcome::Fail(Errno::from_raw(denial.errno()))
             }
         }

@@ -12,6 +12,7 @@ mod files;
 mod listener;
 mod over_cuse;
 mod over_seccomp;
+mod seals;
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -31,6 +32,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 use self::dispatch::Dispatcher;
 use self::files::RealFiles;
 use self::listener::Listener;
+pub(crate) use self::seals::require_support as require_seals;
 use crate::cuse::Channel;
 use crate::lease::Lease;
 
@@ -90,8 +92,8 @@ fn serve(
 ) -> Result<u8> {
     // Ctrl-C is for the command, which may still need its devices to shut down.
     process::hold_signals()?;
-    confine().context("the worker cannot confine itself")?;
-    let dispatcher = &Dispatcher::new(lease);
+    confine(lease).context("the worker cannot confine itself")?;
+    let dispatcher = &Dispatcher::new(lease)?;
 
     // The threads never return, so this leaves by exiting.
     thread::scope(|scope| {
@@ -117,9 +119,10 @@ fn exit_on_error<T>(result: Result<T>) -> T {
     })
 }
 
-/// Keeps only what it takes to read a caller's memory and look at its file descriptors.
-fn confine() -> Result<()> {
-    let kept = CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH;
+/// Keeps only what it takes to read a caller's memory and look at its descriptors and seals.
+fn confine(lease: &Lease) -> Result<()> {
+    let mut kept = CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH;
+    kept.set(seals::CAPABILITY, !lease.policy.allow_unsealed);
     rustix::thread::set_capabilities(
         None,
         CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },

@@ -1,0 +1,141 @@
+//! System calls. They go through `syscall`, which is no cancellation point and which no other
+//! preload is likely to wrap.
+
+use core::ffi::{c_int, c_long, c_ulong, c_void};
+use core::ptr;
+
+macro_rules! numbers {
+    ($($name:ident = $x86_64:literal, $aarch64:literal;)*) => {$(
+        #[cfg(target_arch = "x86_64")]
+        pub(crate) const $name: c_long = $x86_64;
+        #[cfg(target_arch = "aarch64")]
+        pub(crate) const $name: c_long = $aarch64;
+    )*};
+}
+
+numbers! {
+    CLOSE = 3, 57;
+    FCNTL = 72, 25;
+    FSTAT = 5, 80;
+    FTRUNCATE = 77, 46;
+    FUTEX = 202, 98;
+    GETTID = 186, 178;
+    IOCTL = 16, 29;
+    MADVISE = 28, 233;
+    MEMFD_CREATE = 319, 279;
+    MMAP = 9, 222;
+    MPROTECT = 10, 226;
+    MSEAL = 462, 462;
+    MUNMAP = 11, 215;
+    NEWFSTATAT = 262, 79;
+    OPENAT = 257, 56;
+    PROCESS_VM_READV = 310, 270;
+    PROCESS_VM_WRITEV = 311, 271;
+    PWRITE = 18, 68;
+    READLINKAT = 267, 78;
+}
+
+pub(crate) const AT_FDCWD: usize = (-100_isize).cast_unsigned();
+pub(crate) const EACCES: c_int = 13;
+pub(crate) const EFAULT: c_int = 14;
+
+/// A call's result, or its errno.
+pub(crate) type Result<T = usize> = core::result::Result<T, c_int>;
+
+type SignalSet = [u64; 16];
+
+// All in glibc since 2.2.
+unsafe extern "C" {
+    safe fn __errno_location() -> *mut c_int;
+    pub(crate) fn __write(fd: c_int, buffer: *const c_void, count: usize) -> isize;
+    pub(crate) safe fn getpagesize() -> c_int;
+    fn sigprocmask(how: c_int, new: *const SignalSet, old: *mut SignalSet) -> c_int;
+    fn syscall(number: c_long, ...) -> c_long;
+}
+
+pub(crate) fn errno() -> c_int {
+    // SAFETY: errno is this thread's.
+    unsafe { *__errno_location() }
+}
+
+/// Gives a result as libc would: errno changes only on failure.
+#[allow(clippy::cast_possible_truncation, reason = "these calls return an int")]
+pub(crate) fn finish(work: impl FnOnce() -> Result) -> c_int {
+    let before = errno();
+    let result = work();
+    // SAFETY: errno is this thread's.
+    unsafe { *__errno_location() = result.err().unwrap_or(before) };
+    result.map_or(-1, |value| value.cast_signed() as c_int)
+}
+
+/// # Safety
+/// That of the call. Arguments that are left out are 0.
+pub(crate) unsafe fn call<const N: usize>(number: c_long, arguments: [usize; N]) -> Result {
+    let at = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    // SAFETY: the caller's promise.
+    let result = unsafe { syscall(number, at(0), at(1), at(2), at(3), at(4), at(5)) };
+    usize::try_from(result).map_err(|_| errno())
+}
+
+/// A descriptor, as an argument.
+pub(crate) fn descriptor(fd: c_int) -> usize {
+    fd.cast_unsigned() as usize
+}
+
+/// # Safety
+/// That of `ioctl(2)`.
+#[allow(clippy::cast_possible_truncation, reason = "both architectures have 64 bits")]
+pub(crate) unsafe fn ioctl(fd: c_int, request: c_ulong, argument: usize) -> Result {
+    // SAFETY: the caller's promise.
+    unsafe { call(IOCTL, [descriptor(fd), request as usize, argument]) }
+}
+
+/// Holds signals during `work`. A trapped call can be interrupted, and the driver's own cannot, so
+/// its callers do not expect EINTR. It also keeps a handler from waiting for its own thread's lock.
+pub(crate) fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    const SIG_SETMASK: c_int = 2;
+    let mut old: SignalSet = [0; 16];
+    // SAFETY: both sets are as large as glibc's.
+    unsafe { sigprocmask(SIG_SETMASK, &[u64::MAX; 16], &raw mut old) };
+    let result = work();
+    // SAFETY: as above.
+    unsafe { sigprocmask(SIG_SETMASK, &raw const old, ptr::null_mut()) };
+    result
+}
+
+/// Has the kernel copy within this process, so that a bad pointer is an error and not a crash.
+unsafe fn copy(number: c_long, ours: usize, theirs: usize, length: usize) -> Result<()> {
+    let (ours, theirs) = ([ours, length], [theirs, length]);
+    // SAFETY: each array is a `struct iovec`, and the caller vouches for the destination.
+    let copied = unsafe {
+        call(number, [call(GETTID, [])?, ours.as_ptr() as usize, 1, theirs.as_ptr() as usize, 1])?
+    };
+    if copied == length { Ok(()) } else { Err(EFAULT) }
+}
+
+/// Fills `into` from an address that the program gave.
+///
+/// # Safety
+/// Any bytes must make a valid `T`.
+pub(crate) unsafe fn read<T: ?Sized>(address: usize, into: &mut T) -> Result<()> {
+    let length = size_of_val(into);
+    // SAFETY: the caller's promise.
+    unsafe { copy(PROCESS_VM_READV, ptr::from_mut(into).cast::<u8>() as usize, address, length) }
+}
+
+/// # Safety
+/// The program must expect `address` to be written.
+pub(crate) unsafe fn write<T>(address: usize, from: &T) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe { copy(PROCESS_VM_WRITEV, ptr::from_ref(from) as usize, address, size_of::<T>()) }
+}
+
+/// The path of a descriptor's link, with its NUL.
+pub(crate) fn link_to(fd: usize) -> [u8; 32] {
+    const PREFIX: &[u8] = b"/proc/thread-self/fd/";
+    let mut path = [0; 32];
+    let digits = (0..=fd.checked_ilog10().unwrap_or(0)).rev();
+    let number = digits.filter_map(|place| b"0123456789".get(fd / 10_usize.pow(place) % 10));
+    path[..31].iter_mut().zip(PREFIX.iter().chain(number)).for_each(|(to, from)| *to = *from);
+    path
+}

@@ -1,0 +1,177 @@
+//! Which of a caller's bytes can never change.
+//!
+//! That takes two seals. `mseal` ties an address to a file for the life of the address space, and
+//! a memfd's own seals fix what the file holds. Neither can be undone.
+//!
+//! Nothing is remembered from one request to the next. An exec gives the same thread id another
+//! address space, and no cheap test tells the two apart: a sibling may keep the old one alive.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+
+use anyhow::{Context, Result, bail, ensure};
+use capabilities::Memory;
+use nix::errno::Errno;
+use rustix::fs::{MemfdFlags, Mode, OFlags, SealFlags, fcntl_get_seals, fstat, memfd_create};
+use rustix::thread::CapabilitySet;
+
+use super::caller::Caller;
+
+/// What following a link in `/proc/PID/map_files` takes.
+pub(super) const CAPABILITY: CapabilitySet = CapabilitySet::CHECKPOINT_RESTORE;
+
+const CURE: &str = "or pass --allow-unsealed, with which a hostile program can race the filter";
+
+/// Fails unless requests can be sealed here, and their seals checked.
+pub(crate) fn require_support() -> Result<()> {
+    #[allow(unsafe_code)]
+    // SAFETY: an empty range seals nothing.
+    let probe = Errno::result(unsafe { libc::syscall(libc::SYS_mseal, 0_usize, 0_usize, 0_usize) });
+    match probe {
+        Ok(_) => {}
+        Err(Errno::ENOSYS) => bail!(
+            "this kernel has no mseal, so a verb could be changed after it is checked; \
+             use Linux 6.10 or later, {CURE}"
+        ),
+        Err(errno) => bail!(
+            "mseal is refused ({errno}), so a verb could be changed after it is checked; \
+             allow it in the seccomp profile that cused runs under, {CURE}"
+        ),
+    }
+    ensure!(
+        rustix::thread::capabilities(None)?.permitted.contains(CAPABILITY),
+        "checking a verb's seals needs CAP_CHECKPOINT_RESTORE; grant it to cused, {CURE}"
+    );
+    Ok(())
+}
+
+pub(super) struct Seals {
+    /// The device of the kernel's own tmpfs, which holds every memfd.
+    memfds: u64,
+}
+
+impl Seals {
+    pub(super) fn new() -> Result<Self> {
+        let sample =
+            memfd_create(c"gpugate", MemfdFlags::CLOEXEC).context("cannot make a memfd")?;
+        Ok(Self { memfds: fstat(sample)?.st_dev })
+    }
+
+    /// A caller's memory, for the length of one request.
+    pub(super) fn memory(&self, caller: Caller) -> SealedMemory<'_> {
+        SealedMemory { seals: self, caller, known: Cell::new((0, 0)) }
+    }
+
+    /// The bounds of the sealed mapping that holds `address`.
+    fn find(&self, Caller(thread): Caller, address: u64) -> Result<(u64, u64), &'static str> {
+        let smaps = File::open(format!("/proc/{thread}/smaps"))
+            .or(Err("the caller's mappings cannot be read"))?;
+        // The kernel walks the page tables of each mapping that it prints, so ask for few at once.
+        let Mapping { start, end, device, flags } =
+            Mapping::find(BufReader::with_capacity(2048, smaps), address)
+                .ok_or("it is in no mapping")?;
+        let has = |flag| flags.split_whitespace().any(|found| found == flag);
+        // A debugger's write reaches a private page whatever its protection.
+        if !has("ms") {
+            return Err("its mapping is private");
+        }
+        if !has("sl") {
+            return Err("its mapping is not sealed with mseal");
+        }
+        // Opening any other file could block, or disturb a device.
+        if device != self.memfds {
+            return Err("its mapping is not of a memfd");
+        }
+        let path = format!("/proc/{thread}/map_files/{start:x}-{end:x}");
+        // With a lease on the file, a plain open would wait for its holder.
+        let seals = rustix::fs::open(path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
+            .and_then(fcntl_get_seals)
+            .or(Err("the seals of its memfd cannot be read"))?;
+        if !seals.contains(SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW) {
+            return Err("its memfd is not sealed against writing and resizing");
+        }
+        // userfaultfd could fill the file's holes through such a mapping.
+        if has("mw") {
+            return Err("its mapping was made writable");
+        }
+        Ok((start, end))
+    }
+}
+
+pub(super) struct SealedMemory<'a> {
+    seals: &'a Seals,
+    caller: Caller,
+    /// The last mapping found sealed. A request's deciding bytes usually share one.
+    known: Cell<(u64, u64)>,
+}
+
+impl Memory for SealedMemory<'_> {
+    fn read(&self, address: u64, into: &mut [u8]) -> bool {
+        self.caller.read(address, into)
+    }
+
+    fn sealed_bytes(&self, address: u64) -> Result<u64, &'static str> {
+        let (start, end) = self.known.get();
+        if !(start..end).contains(&address) {
+            self.known.set(self.seals.find(self.caller, address)?);
+        }
+        Ok(self.known.get().1 - address)
+    }
+}
+
+/// An entry of `/proc/PID/smaps`, which the kernel prints at one instant.
+#[derive(Debug, PartialEq, Eq)]
+struct Mapping {
+    start: u64,
+    end: u64,
+    device: u64,
+    flags: String,
+}
+
+impl Mapping {
+    /// An entry runs from its heading to its `VmFlags`. The heading ends in a name that the caller
+    /// chose, in which the kernel escapes newlines.
+    fn find(mut smaps: impl BufRead, address: u64) -> Option<Self> {
+        let mut line = Vec::new();
+        let mut next = |line: &mut Vec<u8>| {
+            line.clear();
+            smaps.read_until(b'\n', line).ok().filter(|&length| length > 0)
+        };
+        loop {
+            next(&mut line)?;
+            let (start, end, device) = Self::heading(&line)?;
+            if start > address {
+                return None;
+            }
+            while !line.starts_with(b"VmFlags:") {
+                next(&mut line)?;
+            }
+            if address < end {
+                return Some(Self { start, end, device, flags: String::from_utf8(line).ok()? });
+            }
+        }
+    }
+
+    fn heading(line: &[u8]) -> Option<(u64, u64, u64)> {
+        let mut fields = line.split(|&byte| byte == b' ');
+        let mut pair = |skip, between| {
+            let (left, right) = str::from_utf8(fields.nth(skip)?).ok()?.split_once(between)?;
+            u64::from_str_radix(left, 16).ok().zip(u64::from_str_radix(right, 16).ok())
+        };
+        let ((start, end), (major, minor)) = (pair(0, '-')?, pair(2, ':')?);
+        Some((start, end, nix::sys::stat::makedev(major, minor)))
+    }
+}
+
+#[test]
+fn a_mappings_name_cannot_pass_for_its_flags() {
+    let smaps = b"1000-2000 r--s 00000000 00:01 7 /memfd:\xff\\012VmFlags: ms sl (deleted)\n\
+                  Size: 4 kB\nVmFlags: rd ms\n\
+                  3000-5000 r--s 00000000 103:1a 8 /VmFlags: sl\nVmFlags: rd\n";
+    let find = |address| Mapping::find(&smaps[..], address);
+    let first = Mapping { start: 0x1000, end: 0x2000, device: 1, flags: "VmFlags: rd ms\n".into() };
+    assert_eq!(find(0x1fff), Some(first));
+    assert_eq!(find(0x3000).map(|found| found.flags).as_deref(), Some("VmFlags: rd\n"));
+    assert_eq!([find(0), find(0x2000), find(0x5000)], [None, None, None]);
+}
