@@ -1,19 +1,26 @@
-//! Compiles the guest tests' raw client here, as compiling under emulation is slow.
+//! Compiles the guest tests' C programs here, as compiling under emulation is slow.
 
 use std::env;
 use std::process::Command;
 
+const PROGRAMS: [(&str, &[&str]); 5] =
+    [("client", &[]), ("crowd", &[]), ("forge", &[]), ("library", &["-libverbs"]), ("race", &[])];
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    const SOURCE: &str = "tests/guest/client.c";
-    println!("cargo::rerun-if-changed={SOURCE}");
-    if env::var_os("CARGO_FEATURE_GUEST").is_some() {
-        let output = env::var("OUT_DIR")? + "/client";
-        if !Command::new("cc")
-            .args(["-Wall", "-Wextra", "-Werror", "-O1", "-pthread", SOURCE, "-o", &output])
-            .status()?
-            .success()
-        {
-            return Err("the test client did not build".into());
+    println!("cargo::rerun-if-changed=tests/guest/request.h");
+    for (name, libraries) in PROGRAMS {
+        let source = format!("tests/guest/{name}.c");
+        println!("cargo::rerun-if-changed={source}");
+        if env::var_os("CARGO_FEATURE_GUEST").is_some() {
+            let output = format!("{}/{name}", env::var("OUT_DIR")?);
+            if !Command::new("cc")
+                .args(["-Wall", "-Wextra", "-Werror", "-O1", "-pthread", &source, "-o", &output])
+                .args(libraries)
+                .status()?
+                .success()
+            {
+                return Err(format!("{source} did not build").into());
+            }
         }
     }
     Ok(())

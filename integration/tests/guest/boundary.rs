@@ -2,12 +2,7 @@
 
 use integration::{Running, sh, wait_until};
 
-use crate::{CLIENT, LEASE};
-
-#[track_caller]
-fn assert_lines(output: &str, expected: &[&str]) {
-    assert_eq!(output.lines().collect::<Vec<_>>(), expected);
-}
+use crate::{CLIENT, LEASE, assert_lines};
 
 #[test]
 fn the_other_device_appears_nowhere() {
@@ -45,6 +40,7 @@ fn the_first_verb_promotes_an_fd() {
             "real before: no",
             "context from a thread: ok",
             "real after: yes",
+            "fstat shows the node: yes",
             "cloexec: yes",
             "nonblocking: yes",
             "duplicate real before: no",
@@ -71,9 +67,10 @@ fn denials_look_like_the_drivers_and_the_log_names_the_cure() {
         "{bare}"
     );
     assert_eq!(denied.stdout, bare.replace("EINVAL", "EPERM"));
+    // The call with high bits bypasses the preload.
     assert_eq!(
         sh(&format!("cused run --uverbs rxe0 --caps verbs-raw -- {CLIENT} filter")).ok(),
-        bare
+        bare.replace("bits: EINVAL", "bits: EPERM")
     );
 }
 
@@ -158,7 +155,7 @@ fn the_preload_is_tied_to_no_glibc() {
     );
     assert_lines(
         &sh("nm -Duj /tmp/preload.so").ok(),
-        &["__errno_location", "__write", "sigprocmask", "syscall"],
+        &["__errno_location", "__write", "abort", "getpagesize", "sigprocmask", "syscall"],
     );
 }
 

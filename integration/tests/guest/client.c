@@ -1,79 +1,25 @@
 // Makes raw requests on uverbs0, laid out by the kernel's own headers, and prints each result.
-#define _GNU_SOURCE
-#include <errno.h>
-#include <fcntl.h>
+#include "request.h"
+
 #include <linux/filter.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
-#include <rdma/ib_user_ioctl_cmds.h>
-#include <rdma/ib_user_ioctl_verbs.h>
-#include <rdma/rdma_user_ioctl_cmds.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/time.h>
-#include <unistd.h>
 
-#define NODE "/dev/infiniband/uverbs0"
 #define UVERBS_MAJOR 231
 
-struct request {
-    struct ib_uverbs_ioctl_hdr header;
-    struct ib_uverbs_attr attrs[4];
-};
-
-static void report(const char *what, long result) {
-    printf("%s: %s\n", what, result < 0 ? strerrorname_np(errno) : "ok");
-    fflush(stdout);
-}
-
-static void fact(const char *what, int holds) { printf("%s: %s\n", what, holds ? "yes" : "no"); }
-
-static struct request method(uint16_t object, uint16_t id) {
-    return (struct request){.header = {.length = sizeof(struct ib_uverbs_ioctl_hdr),
-                                       .object_id = object,
-                                       .method_id = id,
-                                       .driver_id = RDMA_DRIVER_RXE}};
-}
-
-static void add(struct request *request, uint16_t id, uint16_t length, uint64_t data) {
-    request->attrs[request->header.num_attrs++] =
-        (struct ib_uverbs_attr){.attr_id = id, .len = length, .data = data};
-    request->header.length += sizeof(struct ib_uverbs_attr);
-}
-
-static int call(int fd, struct request request) { return ioctl(fd, RDMA_VERBS_IOCTL, &request); }
-
-static struct request command(uint64_t id) {
-    struct request request = method(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE);
-    add(&request, UVERBS_ATTR_WRITE_CMD, 8, id);
-    return request;
-}
-
-static int get_context(int fd) { return call(fd, method(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_GET_CONTEXT)); }
-
-// Returns the new handle. They count up from 0 within a context.
-static int alloc_pd(int fd) {
-    struct ib_uverbs_alloc_pd_resp response = {0};
-    struct request request = command(IB_USER_VERBS_CMD_ALLOC_PD);
-    add(&request, UVERBS_ATTR_CORE_IN, sizeof(struct ib_uverbs_alloc_pd), 0);
-    add(&request, UVERBS_ATTR_CORE_OUT, sizeof response, (uintptr_t)&response);
-    return call(fd, request) < 0 ? -1 : (int)response.pd_handle;
-}
-
+// The preload's fstat would show the node.
 static int is_real(int fd) {
     struct stat found;
-    return fstat(fd, &found) == 0 && major(found.st_rdev) == UVERBS_MAJOR;
+    return syscall(SYS_fstat, fd, &found) == 0 && major(found.st_rdev) == UVERBS_MAJOR;
 }
 
 static void *get_context_in_thread(void *fd) {
@@ -88,6 +34,8 @@ static void promotion(void) {
     pthread_create(&thread, NULL, get_context_in_thread, (void *)(intptr_t)fd);
     pthread_join(thread, NULL);
     fact("real after", is_real(fd));
+    struct stat node, file;
+    fact("fstat shows the node", stat(NODE, &node) == 0 && fstat(fd, &file) == 0 && file.st_rdev == node.st_rdev);
     fact("cloexec", fcntl(fd, F_GETFD) & FD_CLOEXEC);
     fact("nonblocking", fcntl(fd, F_GETFL) & O_NONBLOCK);
     fact("duplicate real before", is_real(copy));

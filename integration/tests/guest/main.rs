@@ -8,13 +8,21 @@ mod endings;
 mod live;
 mod parity;
 mod rootless;
+mod sealing;
 mod traffic;
 
 use integration::Running;
 
 const LEASE: &str = "cused run --uverbs uverbs0 --";
 const CLIENT: &str = concat!(env!("OUT_DIR"), "/client");
+/// Where the other C programs of this folder are.
+const BUILT: &str = env!("OUT_DIR");
 const AS_NOBODY: &str = "setpriv --reuid 65534 --regid 65534 --clear-groups";
+
+#[track_caller]
+fn assert_lines(output: &str, expected: &[&str]) {
+    assert_eq!(output.lines().collect::<Vec<_>>(), expected);
+}
 
 /// Copies the programs to where any user may run them, as a checkout may be private.
 fn public_copy(program: &str) -> String {
