@@ -42,8 +42,8 @@ fn ibv_rc_pingpong_with_events() {
     assert!(output.contains("200 iters in"), "{output}");
 }
 
-/// Runs each command as a server and as its client, every pair at once as they mostly wait.
-/// Each has the options that name its port to either end. Gives the clients' outputs.
+/// Runs each command as a server and as its client, every pair at once.
+/// `listen` and `connect` are the options that name a port. Gives the clients' outputs.
 fn exchanges(commands: &[String], [listen, connect]: [&str; 2]) -> Vec<String> {
     // As root on the bare device, they could lock any amount.
     let start =
@@ -74,7 +74,10 @@ fn assert_each_has_a_row(outputs: Vec<String>, row: [&str; 2]) {
 fn perftest() {
     let tools = ["send_bw", "send_lat -c UD", "write_bw", "write_lat", "read_bw", "read_lat"];
     let commands = tools.map(|tool| format!("ib_{tool} -F -s 1024 -n 20"));
-    assert_each_has_a_row(exchanges(&commands, ["-p", "-p"]), ["1024", "20"]);
+    // They poll, so more at once would starve each other.
+    for two in commands.chunks(2) {
+        assert_each_has_a_row(exchanges(two, ["-p", "-p"]), ["1024", "20"]);
+    }
 }
 
 /// Its third kind of endpoint, `rdm`, fails on bare soft-RoCE too.
