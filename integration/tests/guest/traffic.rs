@@ -88,9 +88,10 @@ fn fi_pingpong() {
     assert_each_has_a_row(exchanges(&commands, ["-B", "-P"]), ["64", "10"]);
 }
 
+/// Its UD transport hangs on bare soft-RoCE too.
 #[test]
 fn ucx_perftest() {
-    let commands = ["put_lat -x rc_verbs", "am_lat -x ud_verbs"]
+    let commands = ["put_lat -x rc_verbs", "am_lat -x rc_verbs"]
         .map(|test| format!("env UCX_IB_GID_INDEX=1 ucx_perftest -d rxe0:1 -w 5 -n 20 -t {test}"));
     assert_each_has_a_row(exchanges(&commands, ["-p", "-p"]), ["Final:", "20"]);
 }
