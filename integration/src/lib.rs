@@ -9,5 +9,5 @@ mod shell;
 
 pub use dump::Dump;
 pub use files::{Entry, entry, walk};
-pub use machines::real_machine;
+pub use machines::{machine_files, real_machine};
 pub use shell::{Ran, Running, is_alive, sh, wait_until};

@@ -1,7 +1,9 @@
 # An HGX H100 node: each GPU shares a PCIe switch with one ConnectX-7.
 # The layout is typical of the class; it is no vendor's exact board.
 format: gpugate-description
-version: 1
+version: 2
+cpu: {vendor: GenuineIntel, family: 6, model: 143, name: Intel Xeon Platinum 8480}
+nvlink: nvswitch
 sockets:
   - cores: 56
     threads_per_core: 2

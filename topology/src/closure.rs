@@ -50,10 +50,10 @@ const FOR_NICS: &[(&str, Reach)] = &[
 ];
 
 /// NCCL joins the switches that this directory lists as linked.
-const SWITCH_LINKS: &str = "kernel/pci_switch_link/virtual_switch_links";
+pub(crate) const SWITCH_LINKS: &str = "kernel/pci_switch_link/virtual_switch_links";
 
 /// Files that act when read, are huge, are write-only (which a dump does not tell), or list devices.
-fn is_left_out(name: &str) -> bool {
+pub(crate) fn is_left_out(name: &str) -> bool {
     let is_bar = name
         .strip_prefix("resource")
         .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
@@ -116,11 +116,7 @@ impl<S: Sysfs> Closure<'_, S> {
                 }
             }
         }
-        if grant.all_netdevs {
-            let physical =
-                inventory.of(Class::Netdev).filter(|netdev| parent_device(netdev.1).is_some());
-            netdevs.extend(physical.map(|netdev| netdev.0.to_owned()));
-        }
+        netdevs.extend(grant.netdevs.iter().cloned());
         while let Some(name) = netdevs.pop() {
             if let Some(dir) =
                 inventory.find(Class::Netdev, &name).filter(|&dir| !self.taken.contains(dir))
@@ -247,6 +243,7 @@ impl<S: Sysfs> Closure<'_, S> {
     }
 
     fn switch_links(&mut self) -> Result<()> {
+        self.copy(SWITCH_LINKS, Reach::Files)?;
         for switch in self.sysfs.names(SWITCH_LINKS, Kind::Dir)? {
             if self.holds_function(&switch) {
                 let dir = path::join(SWITCH_LINKS, &switch);

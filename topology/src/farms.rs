@@ -2,7 +2,7 @@
 //! devices that the view holds.
 
 use crate::closure::is_owner;
-use crate::ids::DeviceNumber;
+use crate::ids::{BusId, DeviceNumber};
 use crate::node::{Dir, Node};
 use crate::path;
 
@@ -19,9 +19,32 @@ pub(crate) fn build(tree: &mut Dir) {
     for (entry, device) in links {
         tree.add(&entry, Node::Link(device));
     }
+    for (entry, function) in strays(tree) {
+        tree.add(&entry, Node::Link(function));
+    }
     for dir in ALWAYS {
         tree.make(dir);
     }
+}
+
+/// NCCL finds a function as `class/pci_bus/BUS/../../BUS_ID`. A vendor's file may spread one bus
+/// over several made-up switches, as no kernel does, and then that path needs a link.
+fn strays(tree: &Dir) -> Vec<(String, String)> {
+    let target = |link: &str| match tree.get(link) {
+        Some(Node::Link(target)) => Some(target),
+        _ => None,
+    };
+    let stray = |name: &String| {
+        let function = target(&path::join("bus/pci/devices", name))?;
+        let bus = target(&path::join("class/pci_bus", &BusId::from_name(name)?.bus_name()))?;
+        let expected = path::join(path::parent(path::parent(bus)), name);
+        (expected != *function).then(|| (expected, function.clone()))
+    };
+    tree.dir("bus/pci/devices")
+        .into_iter()
+        .flat_map(|farm| farm.0.keys())
+        .filter_map(stray)
+        .collect()
 }
 
 /// Where the kernel lists a device.

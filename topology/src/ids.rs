@@ -26,6 +26,11 @@ impl BusId {
     pub(crate) fn bus_name(self) -> String {
         format!("{:04x}:{:02x}", self.domain, self.bus)
     }
+
+    /// The usual directory of its bus, if that is a root.
+    pub(crate) fn root_dir(self) -> String {
+        format!("devices/pci{}", self.bus_name())
+    }
 }
 
 /// Parses hex digits and nothing else; `from_str_radix` alone would take a sign.

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::catalog::{AMAZON, NVIDIA, PciId};
 use crate::error::{Result, bail};
 use crate::ids::{BusId, is_pci_root, parse_hex};
 use crate::path;
 use crate::sysfs::{Kind, Sysfs};
 
-const NVIDIA: u32 = 0x10de;
-/// ASPEED and Matrox: a server's management console has a display class, but is no GPU.
-const CONSOLE_VENDORS: [u32; 2] = [0x1a03, 0x102b];
+/// ASPEED and Matrox, and the hypervisors of Amazon and Microsoft: a server's console has a display
+/// class, but is no GPU.
+const CONSOLE_VENDORS: [u16; 4] = [0x1a03, 0x102b, AMAZON, 0x1414];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -19,11 +20,33 @@ pub(crate) enum Role {
     Other,
 }
 
+impl Role {
+    pub(crate) fn of(class: u32, PciId(vendor, _): PciId) -> Self {
+        match class >> 8 {
+            0x0300 | 0x0302 | 0x0380 | 0x1200 if !CONSOLE_VENDORS.contains(&vendor) => Self::Gpu,
+            0x0680 if vendor == NVIDIA => Self::NvSwitch,
+            0x0200 | 0x0207 | 0x0280 | 0x0c06 => Self::Nic,
+            _ => Self::Other,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Function {
     pub(crate) path: String,
     pub(crate) role: Role,
-    pub(crate) nvidia: bool,
+    pub(crate) class: u32,
+    pub(crate) id: PciId,
+}
+
+impl Function {
+    pub(crate) fn is_nvidia(&self) -> bool {
+        self.id.0 == NVIDIA
+    }
+
+    pub(crate) fn is_bridge(&self) -> bool {
+        self.class >> 8 == 0x0604
+    }
 }
 
 /// The classes whose devices a view may hold.
@@ -61,7 +84,7 @@ pub(crate) fn parent_device(path: &str) -> Option<&str> {
 
 /// Reads a file such as `class` or `vendor`.
 pub(crate) fn number(text: &str) -> Option<u32> {
-    parse_hex(text.trim().trim_start_matches("0x"))
+    parse_hex(text.trim().trim_start_matches("0x").trim_start_matches("0X"))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -98,6 +121,22 @@ impl Inventory {
             .get(&id)
             .filter(|function| function.path == dir)
             .map(|function| (id, function))
+    }
+
+    /// The function that a class device belongs to.
+    pub(crate) fn function_of(&self, device: &str) -> Option<(BusId, &Function)> {
+        path::ancestors(device).find_map(|dir| self.function_at(dir))
+    }
+
+    /// A function and the switches above it, upwards. As for NCCL, a switch is two functions, an
+    /// upstream and a downstream port, and goes by the first; a root port is no switch.
+    pub(crate) fn climb(&self, id: BusId) -> Vec<(BusId, &Function)> {
+        let start = self.functions.get(&id).map(|function| (id, function));
+        let next = |below: &(BusId, &Function)| {
+            let (_, port) = self.function_at(path::parent(&below.1.path))?;
+            self.function_at(path::parent(&port.path))
+        };
+        std::iter::successors(start, next).collect()
     }
 
     /// Whether a directory is a device or has one below it.
@@ -162,12 +201,7 @@ fn duplicate(name: &str, first: &str, second: &str) -> Result<()> {
 fn identify(sysfs: &impl Sysfs, dir: &str) -> Result<Function> {
     let read =
         |name| Ok(sysfs.line(&path::join(dir, name))?.as_deref().and_then(number).unwrap_or(0));
-    let (class, vendor) = (read("class")?, read("vendor")?);
-    let role = match class >> 8 {
-        0x0300 | 0x0302 | 0x0380 | 0x1200 if !CONSOLE_VENDORS.contains(&vendor) => Role::Gpu,
-        0x0680 if vendor == NVIDIA => Role::NvSwitch,
-        0x0200 | 0x0207 | 0x0280 | 0x0c06 => Role::Nic,
-        _ => Role::Other,
-    };
-    Ok(Function { path: dir.to_owned(), role, nvidia: vendor == NVIDIA })
+    let half = |name| read(name).map(|number: u32| u16::try_from(number).unwrap_or(0));
+    let (class, id) = (read("class")?, PciId(half("vendor")?, half("device")?));
+    Ok(Function { path: dir.to_owned(), role: Role::of(class, id), class, id })
 }

@@ -122,6 +122,14 @@ impl Dir {
         self.add_value(path, Ok(format!("{line}\n").into_bytes()))
     }
 
+    /// Gives a file another line, or adds it.
+    pub(crate) fn set_line(&mut self, name: &str, line: impl std::fmt::Display) -> &mut Self {
+        if let Some(Node::File(file)) = self.0.get_mut(name) {
+            file.value = Ok(format!("{line}\n").into_bytes());
+        }
+        self.add_line(name, line)
+    }
+
     /// Adds a link, and the directory that it leads to. For the root only.
     pub(crate) fn add_link(&mut self, path: &str, target: &str) -> &mut Self {
         self.make(target);

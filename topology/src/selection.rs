@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::error::{Error, Result};
+use crate::gpu::Gpu;
 use crate::ids::{BusId, Minor};
-use crate::inventory::{Class, Inventory};
-use crate::snapshot::Gpu;
+use crate::inventory::{Class, Inventory, parent_device};
 use crate::sysfs::Sysfs;
 
 /// The devices asked for. Naming none means all of them.
@@ -13,6 +13,7 @@ use crate::sysfs::Sysfs;
 pub struct Selection {
     gpus: Vec<String>,
     nics: Vec<String>,
+    without: Vec<String>,
     all_pci: bool,
 }
 
@@ -31,6 +32,13 @@ impl Selection {
         self
     }
 
+    /// Leaves out GPUs and NICs, each by any of its names.
+    #[must_use]
+    pub fn without(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.without.extend(names.into_iter().map(Into::into));
+        self
+    }
+
     /// Takes every PCI function, not only those that the devices need.
     #[must_use]
     pub fn all_pci(mut self, all_pci: bool) -> Self {
@@ -40,6 +48,10 @@ impl Selection {
 
     pub(crate) fn names_none(&self) -> bool {
         self.gpus.is_empty() && self.nics.is_empty()
+    }
+
+    pub(crate) fn keeps_all(&self) -> bool {
+        self.names_none() && self.without.is_empty()
     }
 
     pub(crate) fn resolve(
@@ -52,13 +64,21 @@ impl Selection {
         if self.names_none() {
             grant.gpus.extend(gpus.iter().map(|gpu| gpu.bus_id));
             grant.ibdevs.extend(inventory.of(Class::Ibdev).map(|ibdev| ibdev.0.to_owned()));
-            grant.all_netdevs = self.all_pci;
         }
         for name in &self.gpus {
             grant.gpus.insert(find_gpu(gpus, name)?);
         }
         for name in &self.nics {
             grant.ibdevs.insert(find_ibdev(sysfs, inventory, name)?);
+        }
+        for name in &self.without {
+            match find_device(sysfs, inventory, gpus, name)? {
+                Device::Gpu(id) => _ = grant.gpus.remove(&id),
+                Device::Ibdevs(names) => grant.ibdevs.retain(|ibdev| !names.contains(ibdev)),
+            }
+        }
+        if self.names_none() && self.all_pci {
+            grant.add_netdevs(inventory, |netdev| parent_device(netdev).is_some());
         }
         Ok(grant)
     }
@@ -70,7 +90,51 @@ pub(crate) struct Grant {
     pub(crate) gpus: BTreeSet<BusId>,
     pub(crate) ibdevs: BTreeSet<String>,
     pub(crate) all_pci: bool,
-    pub(crate) all_netdevs: bool,
+    /// Beyond those that the ibdevs bring.
+    pub(crate) netdevs: Vec<String>,
+}
+
+impl Grant {
+    /// Adds the netdevs whose directories are `wanted`, but for those of a NIC that is left out.
+    pub(crate) fn add_netdevs(&mut self, inventory: &Inventory, wanted: impl Fn(&str) -> bool) {
+        let left_out = inventory.of(Class::Ibdev).filter(|ibdev| !self.ibdevs.contains(ibdev.0));
+        let left_out: BTreeSet<_> = left_out.filter_map(|ibdev| parent_device(ibdev.1)).collect();
+        let netdevs = inventory.of(Class::Netdev).filter(|&(_, dir)| {
+            wanted(dir) && !parent_device(dir).is_some_and(|parent| left_out.contains(parent))
+        });
+        self.netdevs.extend(netdevs.map(|netdev| netdev.0.to_owned()));
+    }
+}
+
+pub(crate) enum Device {
+    Gpu(BusId),
+    /// One by its name, or those of a function by its bus id.
+    Ibdevs(Vec<String>),
+}
+
+pub(crate) fn find_device(
+    sysfs: &impl Sysfs,
+    inventory: &Inventory,
+    gpus: &[Gpu],
+    name: &str,
+) -> Result<Device> {
+    let on_function = inventory.of(Class::Ibdev).filter(|ibdev| {
+        inventory.function_of(ibdev.1).is_some_and(|(id, _)| name.parse() == Ok(id))
+    });
+    let on_function: Vec<String> = on_function.map(|ibdev| ibdev.0.to_owned()).collect();
+    match (find_gpu(gpus, name), find_ibdev(sysfs, inventory, name)) {
+        (Ok(gpu), _) => Ok(Device::Gpu(gpu)),
+        (_, Ok(ibdev)) => Ok(Device::Ibdevs(vec![ibdev])),
+        _ if !on_function.is_empty() => Ok(Device::Ibdevs(on_function)),
+        _ => {
+            let ibdevs = inventory.of(Class::Ibdev).map(|ibdev| ibdev.0.to_owned());
+            Err(missing(
+                "GPU or RDMA device",
+                name,
+                gpus.iter().map(Gpu::name).chain(ibdevs).collect(),
+            ))
+        }
+    }
 }
 
 fn find_gpu(gpus: &[Gpu], name: &str) -> Result<BusId> {
@@ -78,6 +142,7 @@ fn find_gpu(gpus: &[Gpu], name: &str) -> Result<BusId> {
     let bare = |uuid: &str| uuid.to_ascii_lowercase().replacen("gpu-", "", 1);
     let found = gpus.iter().find(|gpu| {
         (minor.is_some() && gpu.minor == minor)
+            || gpu.name().eq_ignore_ascii_case(name)
             || bus_id == Some(gpu.bus_id)
             || gpu.uuid.as_deref().is_some_and(|uuid| bare(uuid) == bare(name))
     });
@@ -90,7 +155,7 @@ fn find_gpu(gpus: &[Gpu], name: &str) -> Result<BusId> {
     })
 }
 
-fn find_ibdev(sysfs: &impl Sysfs, inventory: &Inventory, name: &str) -> Result<String> {
+pub(crate) fn find_ibdev(sysfs: &impl Sysfs, inventory: &Inventory, name: &str) -> Result<String> {
     let node = name.strip_prefix("/dev/infiniband/").unwrap_or(name);
     let ibdev = match inventory.find(Class::Verbs, node) {
         Some(dir) => inventory.ibdev_of(sysfs, dir)?,

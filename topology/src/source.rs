@@ -2,15 +2,18 @@
 
 use std::path::Path;
 
+use crate::cpu::{self, Cpu};
 use crate::error::{Error, Result, bail};
+use crate::gpu::Gpu;
 use crate::host::{Host, LiveSysfs};
+use crate::input::{self, Input};
 use crate::inventory::Inventory;
+use crate::presets::{PRESETS, Preset};
 use crate::selection::Selection;
-use crate::snapshot::{self, Snapshot};
-use crate::yaml::{self, Header};
-use crate::{closure, description, mend, nvidia};
-
-const PRESETS: &[(&str, &str)] = &[("hgx-h100", include_str!("../presets/hgx-h100.yaml"))];
+use crate::snapshot::{self, Facts, Snapshot};
+use crate::sysfs::Sysfs;
+use crate::yaml::Header;
+use crate::{assume, check, closure, description, import, mend, nvidia};
 
 /// The selected part of a source.
 #[derive(Debug)]
@@ -22,35 +25,66 @@ pub struct Machine {
     pub live: Option<LiveSysfs>,
     /// What was left out of the source, and what in it will mislead NCCL.
     pub warnings: Vec<String>,
+    /// The source, if it is a sysfs, with all its devices: checks read it as it is.
+    pub(crate) origin: Option<(Host, Inventory)>,
 }
 
-/// Loads a preset by its name, or a live sysfs, a dump, a snapshot or a description by its path.
+/// Loads a preset by its name, or by its path a live sysfs, a dump in a directory or a tarball,
+/// NCCL's or hwloc's XML, a snapshot or a description.
 pub fn load(source: &Path, selection: &Selection) -> Result<Machine> {
-    let text = match PRESETS.iter().find(|preset| source.as_os_str() == preset.0) {
-        Some(preset) => Ok(preset.1.to_owned()),
-        None if source.is_dir() => return capture(source, selection),
-        None if source.try_exists().is_ok_and(|exists| !exists) => {
-            let presets: Vec<&str> = PRESETS.iter().map(|preset| preset.0).collect();
-            Err(Error::new(format!(
-                "is no file, directory or preset; the presets are: {}",
-                presets.join(", ")
-            )))
-        }
-        None => yaml::read(source),
+    load_probed(source, selection, &[])
+}
+
+/// The same, for a sysfs of whose GPUs NVML has told more.
+pub fn load_probed(source: &Path, selection: &Selection, gpus: &[Gpu]) -> Result<Machine> {
+    let load = || {
+        let input = match source.to_str().and_then(Preset::named) {
+            Some(preset) => Input::Text(preset.text.to_owned()),
+            None if source.is_dir() => return take(Host::open(source)?, selection, gpus),
+            None if source.try_exists().is_ok_and(|exists| !exists) => {
+                let presets: Vec<&str> = PRESETS.iter().map(|preset| preset.name).collect();
+                bail!("is no file, directory or preset; the presets are: {}", presets.join(", "))
+            }
+            None => input::open(source)?,
+        };
+        let snapshot = match input {
+            Input::Tar(tar) => return take((Host::unpack(source, tar)?, None), selection, gpus),
+            Input::Text(text) if text.trim_start().starts_with('<') => import::parse(&text)?,
+            Input::Text(text) => parse(&text)?,
+        };
+        let snapshot = snapshot.select(selection)?;
+        Ok(Machine { warnings: check::warnings(&snapshot), snapshot, live: None, origin: None })
     };
-    let snapshot = text.and_then(|text| parse(&text)?.select(selection));
-    let snapshot = snapshot.map_err(|error| error.in_file(source))?;
-    Ok(Machine { warnings: snapshot.warnings(), snapshot, live: None })
+    load().map_err(|error| error.in_file(source))
 }
 
 fn parse(text: &str) -> Result<Snapshot> {
     let (snapshot, description) = (&snapshot::file::FORMAT, &description::FORMAT);
     let expected = format!(
-        "a snapshot starts with `format: {}`, and a description with `format: {}`",
+        "a snapshot starts with `format: {}`, and a description with `format: {}`; \
+         NCCL's and hwloc's XML and tarballs of /sys are read too",
         snapshot.name, description.name
     );
     if text.trim().is_empty() {
         bail!("is empty; {expected}");
+    }
+    let lookalikes = [
+        ("NCCL INFO", "NCCL's log; set NCCL_TOPO_DUMP_FILE, and name the file that it writes"),
+        (
+            "CPU Affinity",
+            "the matrix of `nvidia-smi topo`, which has no PCI tree; run `sysfsd capture` on that node",
+        ),
+        ("NUMANode L#", "lstopo's drawing; `lstopo node.xml` writes a file that can be read"),
+        (
+            "-[0000:00]-",
+            "lspci's tree, which has no links or NUMA nodes; run `sysfsd capture` on that node",
+        ),
+        ("git-lfs.github.com/spec", "a Git LFS pointer; fetch the file with `git lfs pull`"),
+    ];
+    if !text.contains("gpugate-")
+        && let Some((_, what)) = lookalikes.iter().find(|sign| text.contains(sign.0))
+    {
+        bail!("is not a machine: it is {what}");
     }
     let header = Header::of(text)
         .map_err(|error| Error::new(format!("is not a machine ({error}); {expected}")))?;
@@ -67,25 +101,32 @@ fn parse(text: &str) -> Result<Snapshot> {
 
 /// Takes the closure of the selected devices from a live sysfs or a dump. It needs no privilege.
 pub fn capture(sys_root: &Path, selection: &Selection) -> Result<Machine> {
-    let host = Host::open(sys_root)?;
-    let snapshot = take(&host, selection).map_err(|error| error.in_file(sys_root))?;
-    let warnings = [host.take_warnings(), snapshot.warnings()].concat();
-    Ok(Machine { snapshot, live: host.into_live(), warnings })
+    take(Host::open(sys_root)?, selection, &[]).map_err(|error| error.in_file(sys_root))
 }
 
-fn take(host: &Host, selection: &Selection) -> Result<Snapshot> {
-    let inventory = Inventory::take(host)?;
-    let gpus = nvidia::gpus(host, &inventory);
-    let grant = selection.resolve(host, &inventory, &gpus)?;
-    let mut sys = closure::take(host, &inventory, &grant)?;
+fn take(
+    (host, live): (Host, Option<LiveSysfs>),
+    selection: &Selection,
+    probed: &[Gpu],
+) -> Result<Machine> {
+    let inventory = Inventory::take(&host)?;
+    let mut facts = Facts {
+        cpu: Cpu::of(host.line(cpu::MODALIAS)?.as_deref(), host.proc("cpuinfo").as_deref()),
+        gpus: nvidia::gpus(&host, &inventory, probed),
+        ..Facts::default()
+    };
+    assume::gpus(&mut facts, &inventory);
+    let grant = selection.resolve(&host, &inventory, &facts.gpus)?;
+    let mut sys = closure::take(&host, &inventory, &grant)?;
     if !host.is_live() {
         host.check_farms()?;
+        assume::for_dump(&host, &inventory, &mut sys, &mut facts)?;
         mend::tree(&mut sys)?;
     }
-    let snapshot = Snapshot::new(sys, &gpus)?;
+    let snapshot = Snapshot::new(sys, facts)?;
 
     for &gpu in &grant.gpus {
-        nvidia::check_node(host, gpu)?;
+        nvidia::check_node(&host, gpu)?;
     }
     for device in snapshot.verbs_devices() {
         if let Some(number) = device.number {
@@ -96,5 +137,6 @@ fn take(host: &Host, selection: &Selection) -> Result<Snapshot> {
             )?;
         }
     }
-    Ok(snapshot)
+    let warnings = [host.warnings(), check::warnings(&snapshot)].concat();
+    Ok(Machine { snapshot, live, warnings, origin: Some((host, inventory)) })
 }

@@ -1,15 +1,9 @@
 //! YAML as people save it, within limits.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
-
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, bail};
-
-const MAX_BYTES: usize = 256 << 20;
 
 /// A kind of file, and the newest version of it that this release reads.
 pub(crate) struct Format {
@@ -75,40 +69,6 @@ impl Header {
             }
             Some(_) => Ok(()),
         }
-    }
-}
-
-pub(crate) fn check_size(bytes: usize) -> Result<()> {
-    if bytes > MAX_BYTES {
-        bail!("is past the limit of {} MiB", MAX_BYTES >> 20);
-    }
-    Ok(())
-}
-
-/// Reads UTF-8, or UTF-16 with a byte-order mark, which PowerShell writes.
-pub(crate) fn read(path: &Path) -> Result<String> {
-    let file = File::open(path).map_err(Error::new)?;
-    check_size(usize::try_from(file.metadata().map_err(Error::new)?.len()).unwrap_or(usize::MAX))?;
-    let mut bytes = Vec::new();
-    file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(Error::new)?;
-    check_size(bytes.len())?;
-
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).map_err(|_| Error::new("is damaged UTF-16; save it as UTF-8"))
-    };
-    match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => match str::from_utf8(&bytes) {
-            Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-            Err(error) => {
-                let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
-                bail!(
-                    "line {line} is not UTF-8 text; unpack an archive first, or save the file as UTF-8"
-                )
-            }
-        },
     }
 }
 

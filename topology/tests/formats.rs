@@ -10,15 +10,52 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use common::{all, file_with, gpu, nic, refused, snapshot, view};
 use integration::Dump;
 use nix::errno::Errno;
+use topology::survey::Survey;
 use topology::{Content, Minor};
 
 const SNAPSHOT_V1: &str = include_str!("samples/snapshot-v1.yaml");
 const DESCRIPTION_V1: &str = include_str!("samples/description-v1.yaml");
+const SNAPSHOT_V2: &str = include_str!("samples/snapshot-v2.yaml");
+const DESCRIPTION_V2: &str = include_str!("samples/description-v2.yaml");
+
+#[test]
+fn version_2_snapshots_open_whole() {
+    let loaded = snapshot(file_with(SNAPSHOT_V2), &all());
+    assert_eq!(loaded.to_yaml().unwrap(), SNAPSHOT_V2);
+    let [first, second] = loaded.gpus() else { panic!() };
+    assert_eq!((first.nvlinks_to(Some(second.bus_id)), first.nvlinks_to(None)), (6, 12));
+    assert_eq!((first.c2c.unwrap().count, second.gpudirect), (5, Some(false)));
+    assert_eq!(loaded.cpu().unwrap().to_string(), "AMD EPYC 7R13");
+    assert!(Survey::of(&loaded, false).separate_vfs && !loaded.assumed().is_empty());
+}
+
+#[test]
+fn version_2_descriptions_open_whole() {
+    let loaded = snapshot(file_with(DESCRIPTION_V2), &all());
+    let survey = Survey::of(&loaded, false);
+    let row = |paths: &[topology::survey::Path]| {
+        paths.iter().map(|path| format!("{path} ")).collect::<String>()
+    };
+    assert_eq!(row(&survey.gpus[0].to_gpus), "X NV4 PXB PXB ");
+    assert_eq!(row(&survey.gpus[0].to_nics), "PIX PXB ");
+    assert_eq!(survey.gpus[0].gpu.compute_capability.unwrap().to_string(), "8.6");
+    assert_eq!(loaded.cpu().unwrap().nccl_family(), Some(175));
+    assert!(survey.nics[0].efa && !survey.gpudirect.peermem && survey.assumed.is_empty());
+    let view = view(file_with(DESCRIPTION_V2), &all());
+    view.assert_sound();
+    assert_eq!(view.ls("class/infiniband"), ["rdmap21s0", "rdmap27s0"]);
+}
 
 #[test]
 fn version_1_snapshots_open_whole() {
     let loaded = snapshot(file_with(SNAPSHOT_V1), &all());
-    assert_eq!(loaded.to_yaml().unwrap(), SNAPSHOT_V1);
+    let (old, new) = (SNAPSHOT_V1.split_once("\nsys:").unwrap(), loaded.to_yaml().unwrap());
+    let new = new.split_once("\nsys:").unwrap();
+    assert_eq!(new.1, old.1);
+    assert!(old.0.lines().skip(2).all(|line| new.0.lines().any(|kept| kept == line)), "{}", new.0);
+    // What version 1 could not hold is assumed.
+    assert_eq!(loaded.gpus()[0].nvlinks_to(None), 12);
+    assert_eq!(loaded.assumed(), ["each A100 SXM4 80GB has all its NVLinks up, to NVSwitches"]);
     let second = &loaded.gpus()[1];
     assert_eq!(
         (second.minor, second.model.as_deref()),
@@ -80,7 +117,7 @@ fn a_large_description_spills_into_further_domains() {
 
 #[test]
 fn files_as_people_save_them_give_the_same_machine() {
-    for clean in [SNAPSHOT_V1, DESCRIPTION_V1] {
+    for clean in [SNAPSHOT_V1, DESCRIPTION_V1, SNAPSHOT_V2, DESCRIPTION_V2] {
         let utf16 = |order: fn(u16) -> [u8; 2]| {
             format!("\u{feff}{clean}").encode_utf16().flat_map(order).collect::<Vec<u8>>()
         };
@@ -122,9 +159,9 @@ fn a_snapshot_cut_anywhere_is_refused() {
 fn a_newer_file_is_refused_whatever_its_layout() {
     for format in ["snapshot", "description"] {
         refused(
-            file_with(format!("format: gpugate-{format}\nversion: 2\nnew: [")),
+            file_with(format!("format: gpugate-{format}\nversion: 3\nnew: [")),
             &all(),
-            &["version 2", "upgrade gpugate"],
+            &["version 3", "upgrade gpugate"],
         );
     }
 }
@@ -210,11 +247,19 @@ fn an_alias_bomb_is_refused() {
 fn what_is_no_machine_is_refused() {
     refused("hgx-h200", &all(), &["hgx-h200: is no file", "hgx-h100"]);
     refused(file_with(""), &all(), &["is empty"]);
-    refused(
-        file_with("<system version=\"1\"/>"),
-        &all(),
-        &["is not a machine", "format: gpugate-snapshot"],
-    );
+    refused(file_with("a: b"), &all(), &["is not a machine", "format: gpugate-snapshot"]);
+    let others = [
+        ("<system version=\"1\"/>", "no <cpu>"),
+        ("<graphs version=\"1\"/>", "an NCCL graph"),
+        ("<!DOCTYPE html>\n<html></html>", "a web page"),
+        ("<rss/>", "starts with <rss>"),
+        ("host:1:1 [0] NCCL INFO Bootstrap", "NCCL's log"),
+        ("\tGPU0\tCPU Affinity\nGPU0\t X \t0-7", "nvidia-smi topo"),
+        ("PK\x03\x04", "a zip archive"),
+    ];
+    for (text, what) in others {
+        refused(file_with(text), &all(), &[what]);
+    }
     refused(file_with(b"a\n\x1f\x8b\x08"), &all(), &["line 2 is not UTF-8"]);
     refused("hgx-h100", &gpu("8"), &["no GPU \"8\"", "7 (0000:"]);
     let huge = file_with("");
@@ -279,10 +324,10 @@ fn saving_replaces_a_file_whole_or_not_at_all() {
     symlink(&file, &link).unwrap();
     let reader = fs::File::open(&file).unwrap();
 
-    let snapshot = snapshot(file_with(SNAPSHOT_V1), &all());
+    let snapshot = snapshot(file_with(SNAPSHOT_V2), &all());
     snapshot.save(&link).unwrap();
     assert_eq!(std::io::read_to_string(reader).unwrap(), "old");
-    assert_eq!(fs::read_to_string(&file).unwrap(), SNAPSHOT_V1);
+    assert_eq!(fs::read_to_string(&file).unwrap(), SNAPSHOT_V2);
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert!(
         snapshot

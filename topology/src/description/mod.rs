@@ -1,19 +1,19 @@
 //! The short description: a machine in a few lines of YAML. See `docs/formats.md`.
 
-mod cpus;
-mod nic;
 mod pci;
 
 use serde::Deserialize;
 
+use crate::assume::Wiring;
+use crate::build::{Builder, Cpus, LinkLayer, Thread};
+use crate::catalog::PciId;
+use crate::cpu::Cpu;
 use crate::error::{Error, Result, bail};
-use crate::ids::parse_hex;
-use crate::mend;
-use crate::node::Dir;
+use crate::gpu::ComputeCapability;
 use crate::snapshot::Snapshot;
 use crate::yaml::{self, Format, Version, Within, one_of};
 
-pub(crate) const FORMAT: Format = Format { name: "gpugate-description", version: 1 };
+pub(crate) const FORMAT: Format = Format { name: "gpugate-description", version: 2 };
 
 const MAX_SOCKETS: usize = 64;
 const MAX_CPUS: u32 = 4096;
@@ -28,7 +28,28 @@ struct Description {
     _format: String,
     #[serde(rename = "version")]
     _version: Version,
+    cpu: Option<Cpu>,
+    #[serde(default)]
+    platform: Platform,
+    nvlink: Option<Wiring>,
+    gpudirect: Option<bool>,
     sockets: Vec<Socket>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(try_from = "String")]
+enum Platform {
+    #[default]
+    BareMetal,
+    HyperV,
+}
+
+impl TryFrom<String> for Platform {
+    type Error = String;
+
+    fn try_from(word: String) -> std::result::Result<Self, String> {
+        one_of(&word, [("bare-metal", Self::BareMetal), ("hyper-v", Self::HyperV)])
+    }
 }
 
 /// A CPU package, which is also a NUMA node.
@@ -77,50 +98,36 @@ impl TryFrom<String> for Kind {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
-enum LinkLayer {
-    InfiniBand,
-    Ethernet,
-}
-
-impl TryFrom<String> for LinkLayer {
-    type Error = String;
-
-    fn try_from(word: String) -> std::result::Result<Self, String> {
-        one_of(&word, [("infiniband", Self::InfiniBand), ("ethernet", Self::Ethernet)])
-    }
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Device {
     kind: Kind,
     count: Option<Within<1, MAX_DEVICES>>,
-    id: Option<PciId>,
+    id: Option<Id>,
     pcie_gen: Option<Within<1, 6>>,
     lanes: Option<Within<1, 32>>,
     model: Option<String>,
+    compute_capability: Option<ComputeCapability>,
+    nvlinks: Option<Within<0, 72>>,
     link_layer: Option<LinkLayer>,
     gbps: Option<Within<1, 3200>>,
+    #[serde(default)]
+    paired: bool,
     #[serde(default)]
     pci: Vec<Device>,
 }
 
-/// Vendor and device, as `lspci -n` prints them.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "String")]
-struct PciId(u16, u16);
+struct Id(PciId);
 
-impl TryFrom<String> for PciId {
+impl TryFrom<String> for Id {
     type Error = String;
 
     fn try_from(text: String) -> std::result::Result<Self, String> {
-        let half = |digits: &str| u16::try_from(parse_hex(digits.trim_start_matches("0x"))?).ok();
-        let id = text
-            .split_once(':')
-            .and_then(|(vendor, device)| Some(Self(half(vendor)?, half(device)?)));
-        id.ok_or(format!("{text:?} is not a PCI id such as \"10de:2330\""))
+        PciId::parse(&text)
+            .map(Self)
+            .ok_or(format!("{text:?} is not a PCI id such as \"10de:2330\""))
     }
 }
 
@@ -142,6 +149,9 @@ fn check(place: &str, devices: &[Device], nesting: usize) -> Result<u32> {
         let place = format!("{place}.pci[{index}]");
         let keys = [
             ("model", device.model.is_some(), Kind::Gpu, "gpu"),
+            ("compute_capability", device.compute_capability.is_some(), Kind::Gpu, "gpu"),
+            ("nvlinks", device.nvlinks.is_some(), Kind::Gpu, "gpu"),
+            ("paired", device.paired, Kind::Switch, "switch"),
             ("link_layer", device.link_layer.is_some(), Kind::Nic, "nic"),
             ("gbps", device.gbps.is_some(), Kind::Nic, "nic"),
             ("pci", !device.pci.is_empty(), Kind::Switch, "switch"),
@@ -165,7 +175,7 @@ fn check(place: &str, devices: &[Device], nesting: usize) -> Result<u32> {
 }
 
 pub(crate) fn parse(text: &str) -> Result<Snapshot> {
-    let Description { sockets, .. } = yaml::parse(text)?;
+    let Description { cpu, platform, nvlink, gpudirect, sockets, .. } = yaml::parse(text)?;
     if !(1..=MAX_SOCKETS).contains(&sockets.len()) {
         bail!("sockets: there are {}, outside the limits of 1 to {MAX_SOCKETS}", sockets.len());
     }
@@ -181,17 +191,43 @@ pub(crate) fn parse(text: &str) -> Result<Snapshot> {
         }
     }
 
-    let mut sys = Dir::default();
-    let nodes = cpus::build(&mut sys, &sockets);
-    let mut builder = pci::Builder::new(&mut sys);
-    for (socket, node) in sockets.iter().zip(&nodes) {
-        for device in Device::expand(&socket.pci) {
-            builder
-                .add_root(device, node)
-                .map_err(|cause| Error::new(format!("sockets[{}]: {cause}", node.id)))?;
+    let mut builder = Builder::default();
+    builder.facts.cpu = cpu.map(Cpu::tidied);
+    let cpus = number_cpus(&sockets);
+    cpus.write(&mut builder.sys);
+    let mut layout = pci::Layout::new(&mut builder, platform);
+    for (socket, node) in sockets.iter().zip(0..) {
+        let place = cpus.place(Some(node), None);
+        for device in &socket.pci {
+            layout
+                .add_roots(device, &place)
+                .map_err(|cause| Error::new(format!("sockets[{node}]: {cause}")))?;
         }
     }
-    let gpus = builder.finish();
-    mend::tree(&mut sys)?;
-    Snapshot::new(sys, &gpus)
+
+    let (nvlinks, gpus) = (layout.nvlinks, &mut builder.facts.gpus);
+    if let Some(wiring) = nvlink {
+        let ids: Vec<_> = gpus.iter().map(|gpu| gpu.bus_id).collect();
+        gpus.iter_mut().zip(nvlinks).for_each(|(gpu, count)| wiring.connect(gpu, count, &ids));
+    }
+    builder.set_gpudirect(gpudirect.or(Some(true)));
+    builder.finish()
+}
+
+/// As on x86: the first thread of every core is numbered before any second thread.
+fn number_cpus(sockets: &[Socket]) -> Cpus {
+    let mut cpus = Cpus::default();
+    let mut next = 0..;
+    for thread in 0..sockets.iter().map(|socket| socket.threads_per_core.0).max().unwrap_or(0) {
+        for (socket, package) in sockets.iter().zip(0..) {
+            let node = cpus.nodes.entry(package).or_default();
+            node.memory_kib = u64::from(socket.memory_gib.0) << 20;
+            let cores = if thread < socket.threads_per_core.0 { socket.cores.0 } else { 0 };
+            for (core, cpu) in (0..cores).zip(&mut next) {
+                node.cpus.insert(cpu);
+                cpus.threads.insert(cpu, Thread { package, core });
+            }
+        }
+    }
+    cpus
 }

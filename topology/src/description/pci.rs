@@ -1,24 +1,39 @@
-//! The PCI tree of a described machine.
+//! Gives a described machine's devices their bus ids and names.
 
-use super::cpus::NumaNode;
-use super::{Device, Kind, PciId, nic};
+use super::{Device, Kind, Platform};
+use crate::build::{BRIDGE, Builder, GPU, Ibdev, LinkLayer, Part, Place, Port};
+use crate::catalog::{self, BROADCOM_SWITCHES, NVIDIA, PciId};
+use crate::gpu::Gpu;
 use crate::ids::{BusId, Minor};
-use crate::node::Dir;
-use crate::snapshot::Gpu;
+use crate::link::Link;
 
-const BRIDGE: u32 = 0x06_0400;
-const ROOT_PORT: PciId = PciId(0x8086, 0x352a);
-const SPEEDS: [&str; 6] = ["2.5", "5.0", "8.0", "16.0", "32.0", "64.0"];
 /// Bus 0 is left alone, as on a real board, where it holds the chipset.
 const FIRST_BUS: u32 = 0x10;
+const VMBUS: &str = "devices/LNXSYSTM:00/LNXSYBUS:00/ACPI0004:00/VMBUS:00";
 
 impl Device {
-    fn pci_id(&self) -> PciId {
-        self.id.unwrap_or(match self.kind {
-            Kind::Gpu => PciId(0x10de, 0x2330),
-            Kind::Nic => PciId(0x15b3, 0x1021),
-            Kind::NvSwitch => PciId(0x10de, 0x22a3),
-            Kind::Switch => PciId(0x1000, 0xc030),
+    fn layer(&self) -> LinkLayer {
+        self.link_layer.unwrap_or(LinkLayer::InfiniBand)
+    }
+
+    fn part(&self) -> Part {
+        let (class, usual, driver) = match self.kind {
+            Kind::Gpu => (GPU, catalog::H100, "nvidia"),
+            Kind::Nic if self.layer() == LinkLayer::Efa => {
+                (self.layer().class(), catalog::EFA, "efa")
+            }
+            Kind::Nic => (self.layer().class(), catalog::CONNECTX_7, "mlx5_core"),
+            Kind::NvSwitch => (0x06_8000, PciId(NVIDIA, 0x22a3), "nvidia-nvswitch"),
+            Kind::Switch => (BRIDGE, PciId(BROADCOM_SWITCHES, 0xc030), "pcieport"),
+        };
+        Part { driver: Some(driver), ..Part::new(class, self.id.map_or(usual, |id| id.0)) }
+    }
+
+    /// Both ends of a link take this from the device at its lower end.
+    fn link(&self) -> Option<Link> {
+        Some(Link {
+            generation: self.pcie_gen.map_or(5, |generation| generation.0),
+            lanes: self.lanes.map_or(16, |lanes| lanes.0),
         })
     }
 
@@ -31,25 +46,39 @@ impl Device {
     }
 }
 
-pub(super) struct Builder<'a> {
-    sys: &'a mut Dir,
+pub(super) struct Layout<'a> {
+    builder: &'a mut Builder,
+    platform: Platform,
     /// The next free bus, with its domain above the low byte.
     next_bus: u32,
-    gpus: Vec<Gpu>,
     nics: u32,
+    /// How many NVLinks each GPU has.
+    pub(super) nvlinks: Vec<u32>,
 }
 
-impl<'a> Builder<'a> {
-    pub(super) fn new(sys: &'a mut Dir) -> Self {
-        Self { sys, next_bus: FIRST_BUS, gpus: Vec::new(), nics: 0 }
+impl<'a> Layout<'a> {
+    pub(super) fn new(builder: &'a mut Builder, platform: Platform) -> Self {
+        Self { builder, platform, next_bus: FIRST_BUS, nics: 0, nvlinks: Vec::new() }
     }
 
-    pub(super) fn finish(self) -> Vec<Gpu> {
-        self.gpus
+    /// Adds each copy of a device below a root of its own.
+    pub(super) fn add_roots(&mut self, device: &Device, place: &Place) -> Result<(), String> {
+        let ids = (0..device.count()).map(|_| match self.platform {
+            Platform::BareMetal => self.add_root_port(device, place),
+            Platform::HyperV => self.add_to_vmbus(device, place),
+        });
+        let ids = ids.collect::<Result<Vec<_>, _>>()?;
+        self.join(device, &ids);
+        Ok(())
     }
 
-    /// Adds a device below a root and a root port of its own.
-    pub(super) fn add_root(&mut self, device: &Device, node: &NumaNode) -> Result<(), String> {
+    fn join(&mut self, switch: &Device, copies: &[BusId]) {
+        for pair in copies.chunks_exact(2).filter(|_| switch.paired) {
+            self.builder.join_switches(pair[0], pair[1]);
+        }
+    }
+
+    fn add_root_port(&mut self, device: &Device, place: &Place) -> Result<BusId, String> {
         let needed = 1 + device.buses();
         if needed > 256 {
             return Err(format!("one switch needs {needed} buses, past PCI's limit of 256"));
@@ -58,15 +87,21 @@ impl<'a> Builder<'a> {
             self.next_bus = self.next_bus.next_multiple_of(256);
         }
         let id = BusId { device: 1, ..self.take_bus() };
-        let port = self.add_function(
-            &format!("devices/pci{}", id.bus_name()),
-            id,
-            (ROOT_PORT, BRIDGE, "pcieport"),
-            device,
-            node,
-        );
-        self.add_device(&port, device, node);
-        Ok(())
+        let (root, part) = (id.root_dir(), Part::new(BRIDGE, catalog::ROOT_PORT));
+        let port = self.builder.add_function(&root, id, part, device.link(), place);
+        let id = self.take_bus();
+        self.add_device(&port, id, device, place)
+    }
+
+    /// Hyper-V gives each device a domain to itself, and hides the host's switches.
+    fn add_to_vmbus(&mut self, device: &Device, place: &Place) -> Result<BusId, String> {
+        if device.kind == Kind::Switch {
+            return Err("a Hyper-V guest sees no switch; list the devices directly".to_owned());
+        }
+        self.next_bus += 1;
+        let id = BusId { domain: self.next_bus - FIRST_BUS, bus: 0, device: 0, function: 0 };
+        let channel = format!("{VMBUS}/00000000-{:04x}-0000-0000-000000000000", id.domain);
+        self.add_device(&format!("{channel}/pci{}", id.bus_name()), id, device, place)
     }
 
     fn take_bus(&mut self) -> BusId {
@@ -75,86 +110,67 @@ impl<'a> Builder<'a> {
         BusId { domain: bus >> 8, bus: bus.to_le_bytes()[0], device: 0, function: 0 }
     }
 
-    fn add_device(&mut self, port: &str, device: &Device, node: &NumaNode) {
-        let (class, driver) = match device.kind {
-            Kind::Gpu => (0x03_0200, "nvidia"),
-            Kind::Nic => (nic::class(device), "mlx5_core"),
-            Kind::NvSwitch => (0x06_8000, "nvidia-nvswitch"),
-            Kind::Switch => (BRIDGE, "pcieport"),
-        };
-        let part = (device.pci_id(), class, driver);
-        let id = self.take_bus();
-        let dir = self.add_function(port, id, part, device, node);
+    fn add_device(
+        &mut self,
+        port: &str,
+        id: BusId,
+        device: &Device,
+        place: &Place,
+    ) -> Result<BusId, String> {
+        let part = device.part();
+        let dir = self.builder.add_function(port, id, part, device.link(), place);
         match device.kind {
             Kind::Gpu => self.add_gpu(id, device),
-            Kind::Nic => {
-                nic::build(self.sys, &dir, self.nics, id, device);
-                self.nics += 1;
-            }
+            Kind::Nic => self.add_nic(&dir, id, device)?,
             Kind::NvSwitch => {}
             // A switch is an upstream port, and a downstream port for each device.
             Kind::Switch => {
-                let inner = self.take_bus();
-                for (below, number) in Device::expand(&device.pci).zip(0..) {
-                    let port = self.add_function(
-                        &dir,
-                        BusId { device: number, ..inner },
-                        part,
-                        below,
-                        node,
-                    );
-                    self.add_device(&port, below, node);
+                let mut port_id = self.take_bus();
+                for below in &device.pci {
+                    let mut copies = Vec::new();
+                    for _ in 0..below.count() {
+                        let port =
+                            self.builder.add_function(&dir, port_id, part, below.link(), place);
+                        port_id.device += 1;
+                        let id = self.take_bus();
+                        copies.push(self.add_device(&port, id, below, place)?);
+                    }
+                    self.join(below, &copies);
                 }
             }
         }
+        Ok(id)
     }
 
     fn add_gpu(&mut self, bus_id: BusId, device: &Device) {
-        let minor = self.gpus.last().and_then(|gpu| gpu.minor).map_or(0, |last| last.0 + 1);
-        let uuid =
-            format!("GPU-{minor:08x}-0000-4000-8000-{:08x}{:02x}00", bus_id.domain, bus_id.bus);
-        self.gpus.push(Gpu {
-            bus_id,
-            minor: Some(Minor(minor)),
-            uuid: Some(uuid),
+        let (id, gpus) = (device.part().id, &mut self.builder.facts.gpus);
+        gpus.push(Gpu {
+            minor: u32::try_from(gpus.len()).ok().map(Minor),
             model: device.model.clone(),
+            compute_capability: device.compute_capability,
+            c2c: id.gpu().and_then(|part| part.c2c()),
+            ..Gpu::new(bus_id)
         });
-        // NCCL turns GPUDirect off without this.
-        self.sys.add_line("module/nvidia_peermem/version", "550.163.01");
+        let usual = id.gpu().map_or(0, |part| part.nvlinks);
+        self.nvlinks.push(device.nvlinks.map_or(usual, |count| count.0));
     }
 
-    /// Both ends of a link take their speed and width from `link`, the device at its lower end.
-    fn add_function(
-        &mut self,
-        parent: &str,
-        id: BusId,
-        part: (PciId, u32, &str),
-        link: &Device,
-        node: &NumaNode,
-    ) -> String {
-        let (PciId(vendor, device), class, driver) = part;
-        let at = format!("{parent}/{id}");
-        self.sys.add_link(&format!("{at}/driver"), &format!("bus/pci/drivers/{driver}"));
-        let dir = self.sys.make(&at);
-        for (name, number) in [
-            ("vendor", vendor),
-            ("device", device),
-            ("subsystem_vendor", vendor),
-            ("subsystem_device", device),
-        ] {
-            dir.add_line(name, format!("{number:#06x}"));
-        }
-        dir.add_line("class", format!("{class:#08x}"))
-            .add_line("revision", "0x00")
-            .add_line("enable", 1)
-            .add_line("numa_node", node.id);
-        node.cpus.write(dir, "local_cpus", "local_cpulist");
-
-        let speed = SPEEDS[link.pcie_gen.map_or(5, |generation| generation.0) as usize - 1];
-        for which in ["max", "current"] {
-            dir.add_line(&format!("{which}_link_speed"), format!("{speed} GT/s PCIe"))
-                .add_line(&format!("{which}_link_width"), link.lanes.map_or(16, |lanes| lanes.0));
-        }
-        at
+    fn add_nic(&mut self, function: &str, id: BusId, device: &Device) -> Result<(), String> {
+        let layer = device.layer();
+        let name = match layer {
+            LinkLayer::Efa => layer.name_at(id),
+            _ => format!("mlx5_{}", self.nics),
+        };
+        self.nics += u32::from(layer != LinkLayer::Efa);
+        let ibdev = Ibdev {
+            name,
+            layer,
+            device_id: device.part().id.1,
+            guid: None,
+            system_guid: None,
+            ports: vec![Port::active(device.gbps.map_or(400, |gbps| gbps.0))],
+            netdev: None,
+        };
+        self.builder.add_nic(function, id, ibdev)
     }
 }

@@ -2,31 +2,35 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::fs::{self, Permissions};
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use nix::errno::Errno;
-use nix::sys::signal::{SigSet, SigmaskHow};
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_saphyr::{DoubleQuoted, FlowMap};
 
-use super::{Gpu, Snapshot};
-use crate::error::{Error, Result, bail};
+use super::{Facts, Snapshot};
+use crate::cpu::Cpu;
+use crate::error::{Result, bail};
+use crate::gpu::Gpu;
 use crate::host::MAX_VALUE_BYTES;
 use crate::node::{Attribute, Dir, Node};
-use crate::path;
 use crate::yaml::{self, Format};
+use crate::{input, path};
 
-pub(crate) const FORMAT: Format = Format { name: "gpugate-snapshot", version: 1 };
+pub(crate) const FORMAT: Format = Format { name: "gpugate-snapshot", version: 2 };
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Document {
     format: String,
     version: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    assumed: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cpu: Option<Cpu>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    separate_vfs: bool,
     #[serde(default)]
     gpus: Vec<Gpu>,
     sys: BTreeMap<DirPath, BTreeMap<Name, Entry>>,
@@ -181,9 +185,9 @@ pub(crate) fn parse(text: &str) -> Result<Snapshot> {
             text.lines().count()
         );
     }
-    let document = document?;
+    let Document { assumed, cpu, separate_vfs, gpus, sys: dirs, .. } = document?;
     let mut sys = Dir::default();
-    for (DirPath(dir), entries) in document.sys {
+    for (DirPath(dir), entries) in dirs {
         // A parent sorts first, so a file in a directory's way is there by now.
         let mut way = std::iter::once(dir.as_str()).chain(path::ancestors(&dir));
         if let Some(file) =
@@ -193,7 +197,8 @@ pub(crate) fn parse(text: &str) -> Result<Snapshot> {
         }
         sys.make(&dir).0.extend(entries.into_iter().map(|(name, entry)| (name.0, entry.0)));
     }
-    Snapshot::new(sys, &document.gpus)
+    let cpu = cpu.map(Cpu::tidied).or_else(|| Cpu::of(sys.text(crate::cpu::MODALIAS), None));
+    Snapshot::complete(sys, Facts { cpu, gpus, separate_vfs, assumed })
 }
 
 impl Snapshot {
@@ -209,52 +214,25 @@ impl Snapshot {
                 sys.insert(DirPath(at.to_owned()), leaves);
             }
         });
+        let Facts { cpu, gpus, separate_vfs, assumed } = self.facts.clone();
         let document = Document {
             format: FORMAT.name.to_owned(),
             version: FORMAT.version,
-            gpus: self.gpus.clone(),
+            assumed,
+            cpu,
+            separate_vfs,
+            gpus,
             sys,
             end: true,
         };
         let text = yaml::write(&document)?;
-        yaml::check_size(text.len())?;
+        input::check_size(text.len())?;
         Ok(text)
     }
 
     /// Writes the snapshot's file. Whatever happens, `file` is then either whole or as it was.
     pub fn save(&self, file: &Path) -> Result<()> {
         let text = self.to_yaml().map_err(|error| error.in_file(file))?;
-        replace(file, text.as_bytes())
-            .map_err(|error| Error::new(format!("cannot write it: {error}")).in_file(file))
+        crate::save(file, text.as_bytes())
     }
-}
-
-fn replace(file: &Path, bytes: &[u8]) -> std::io::Result<()> {
-    let old = fs::metadata(file).ok();
-    // Renaming over a pipe, or over /dev/null, would destroy it.
-    if old.as_ref().is_some_and(|old| !old.is_file()) {
-        return fs::write(file, bytes);
-    }
-    let file = file.canonicalize().or_else(|_| std::path::absolute(file))?;
-    let dir = file.parent().unwrap_or(Path::new("/"));
-    let mode = old.map_or(Permissions::from_mode(0o666), |old| old.permissions());
-    // Ctrl-C must wait, or it would leave the temporary file behind.
-    let signals = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let written = write_and_rename(dir, &file, mode, bytes);
-    signals.thread_set_mask()?;
-    written
-}
-
-fn write_and_rename(
-    dir: &Path,
-    file: &Path,
-    mode: Permissions,
-    bytes: &[u8],
-) -> std::io::Result<()> {
-    let mut new =
-        tempfile::Builder::new().prefix(".snapshot").permissions(mode).tempfile_in(dir)?;
-    new.write_all(bytes)?;
-    new.as_file().sync_all()?;
-    new.persist(file)?;
-    Ok(())
 }

@@ -2,32 +2,43 @@
 
 pub(crate) mod file;
 
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
-use crate::closure;
+use crate::cpu::Cpu;
 use crate::error::Result;
-use crate::ids::{BusId, DeviceNumber, Minor};
+use crate::gpu::Gpu;
+use crate::ids::DeviceNumber;
 use crate::inventory::{Class, Inventory, Role};
 use crate::node::{Dir, Node};
-use crate::path;
 use crate::selection::Selection;
+use crate::{assume, closure, path};
 
-/// What is known of a GPU beyond its PCI function.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Gpu {
-    /// Its PCI function.
-    pub bus_id: BusId,
-    /// Absent for a GPU that NVIDIA's driver does not own, beside others that it does.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub minor: Option<Minor>,
-    /// As nvidia-smi prints it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub uuid: Option<String>,
-    /// The product's name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub model: Option<String>,
+/// What sysfs cannot show.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Facts {
+    pub(crate) cpu: Option<Cpu>,
+    pub(crate) gpus: Vec<Gpu>,
+    /// Whether NCCL is run with `NCCL_IB_MERGE_VFS=0`, so that a NIC keeps its own device number.
+    pub(crate) separate_vfs: bool,
+    pub(crate) assumed: Vec<String>,
+}
+
+impl Facts {
+    pub(crate) fn assume(&mut self, what: impl Into<String>) {
+        let what = what.into();
+        if !self.assumed.contains(&what) {
+            self.assumed.push(what);
+        }
+    }
+
+    /// The tree decides which GPUs there are; the facts only say more about them.
+    pub(crate) fn fit(&mut self, inventory: &Inventory) {
+        let mut known: BTreeMap<_, _> =
+            self.gpus.drain(..).rev().map(|gpu| (gpu.bus_id, gpu)).collect();
+        let functions =
+            inventory.functions.iter().filter(|(_, function)| function.role == Role::Gpu);
+        self.gpus.extend(functions.map(|(&id, _)| known.remove(&id).unwrap_or(Gpu::new(id))));
+    }
 }
 
 /// A NIC's `/dev/infiniband/uverbsN`.
@@ -46,41 +57,60 @@ pub struct VerbsDevice {
 pub struct Snapshot {
     /// Without the farms, which follow from it.
     pub(crate) sys: Dir,
-    gpus: Vec<Gpu>,
-    inventory: Inventory,
+    pub(crate) facts: Facts,
+    pub(crate) inventory: Inventory,
 }
 
 impl PartialEq for Snapshot {
     fn eq(&self, other: &Self) -> bool {
-        self.sys == other.sys && self.gpus == other.gpus
+        self.sys == other.sys && self.facts == other.facts
     }
 }
 
 impl Snapshot {
-    /// The tree decides which GPUs there are; `known` only says more about them.
-    pub(crate) fn new(sys: Dir, known: &[Gpu]) -> Result<Self> {
+    pub(crate) fn new(sys: Dir, mut facts: Facts) -> Result<Self> {
         let inventory = Inventory::take(&sys)?;
-        let functions =
-            inventory.functions.iter().filter(|(_, function)| function.role == Role::Gpu);
-        let gpus = functions.map(|(&bus_id, _)| {
-            let known = known.iter().find(|gpu| gpu.bus_id == bus_id).cloned();
-            known.unwrap_or(Gpu { bus_id, minor: None, uuid: None, model: None })
-        });
-        Ok(Self { sys, gpus: gpus.collect(), inventory })
+        facts.fit(&inventory);
+        Ok(Self { sys, facts, inventory })
+    }
+
+    /// A whole machine, with what is unknown of its GPUs assumed.
+    pub(crate) fn complete(sys: Dir, facts: Facts) -> Result<Self> {
+        let mut snapshot = Self::new(sys, facts)?;
+        assume::gpus(&mut snapshot.facts, &snapshot.inventory);
+        Ok(snapshot)
     }
 
     /// Narrows this to the closure of the selected devices. Naming none keeps everything.
     pub fn select(self, selection: &Selection) -> Result<Self> {
-        if selection.names_none() {
+        if selection.keeps_all() {
             return Ok(self);
         }
-        let grant = selection.resolve(&self.sys, &self.inventory, &self.gpus)?;
-        Self::new(closure::take(&self.sys, &self.inventory, &grant)?, &self.gpus)
+        let mut grant = selection.resolve(&self.sys, &self.inventory, self.gpus())?;
+        if selection.names_none() {
+            grant.add_netdevs(&self.inventory, |_| true);
+        }
+        Self::new(closure::take(&self.sys, &self.inventory, &grant)?, self.facts)
     }
 
     /// The GPUs, in bus order.
     pub fn gpus(&self) -> &[Gpu] {
-        &self.gpus
+        &self.facts.gpus
+    }
+
+    /// The processor, if the source told.
+    pub fn cpu(&self) -> Option<&Cpu> {
+        self.facts.cpu.as_ref()
+    }
+
+    /// What the source did not say, and was filled in: one clause each.
+    pub fn assumed(&self) -> &[String] {
+        &self.facts.assumed
+    }
+
+    /// Takes it that NCCL is run with `NCCL_IB_MERGE_VFS=0`.
+    pub fn separate_vfs(&mut self) {
+        self.facts.separate_vfs = true;
     }
 
     /// The names of the ibdevs.
@@ -127,30 +157,5 @@ impl Snapshot {
             };
             file.value = Ok(text.into_bytes());
         }
-    }
-
-    /// What is served faithfully, but will mislead NCCL.
-    pub(crate) fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
-        if let Some(id) = self.inventory.functions.keys().find(|id| id.domain > 0xffff) {
-            warnings.push(format!(
-                "{id} has a domain of more than four digits; NCCL will not climb to its switches"
-            ));
-        }
-        let is_placed = |gpu: &&Gpu| {
-            let node = self
-                .sys
-                .text(&path::join(&self.inventory.functions[&gpu.bus_id].path, "numa_node"));
-            node.is_some_and(|node| node.parse::<u32>().is_ok())
-        };
-        if let (Some(placed), Some(unplaced)) =
-            (self.gpus.iter().find(is_placed), self.gpus.iter().find(|gpu| !is_placed(gpu)))
-        {
-            warnings.push(format!(
-                "GPU {} has a NUMA node and GPU {} has none; NCCL will take them to be on different CPUs",
-                placed.bus_id, unplaced.bus_id
-            ));
-        }
-        warnings
     }
 }
