@@ -1,19 +1,26 @@
 //! The `sysfsd` command line.
 
+mod check;
 mod mount;
+mod nvml;
+mod report;
 mod run;
+mod source;
+mod trial;
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
-use sysfsd::View;
-use topology::{Machine, Selection};
+use topology::survey::Survey;
+use topology::{Machine, PRESETS, Preset};
 
-/// Serves a /sys that holds only the GPUs and RDMA NICs that you name.
+use crate::source::{Devices, SOURCE_HELP, WhatIf};
+
+/// Serves a /sys that holds only the GPUs and RDMA NICs that you name, and shows what NCCL makes of
+/// any machine.
 #[derive(Parser)]
 #[command(version, after_help = "GPUGATE_LOG sets the log level: off, error, warn, info or debug.")]
 struct Cli {
@@ -25,101 +32,234 @@ struct Cli {
 enum Action {
     /// Record a machine's devices in a snapshot. Needs no root.
     Capture {
+        #[arg(help = SOURCE_HELP, conflicts_with = "sys_root")]
+        source: Option<PathBuf>,
         /// A live sysfs, or a dump of one
         #[arg(long, value_name = "DIR", default_value = "/sys")]
         sys_root: PathBuf,
-        #[command(flatten)]
-        devices: Devices,
         /// The snapshot to write, or - for standard output
         #[arg(short, long, value_name = "FILE")]
         output: PathBuf,
+        #[command(flatten)]
+        changes: Changes,
     },
     /// Run a command with a machine as its /sys. Needs no root.
     Run {
-        #[command(flatten)]
-        source: Source,
+        #[arg(help = SOURCE_HELP)]
+        source: PathBuf,
         /// The command and its arguments
         #[arg(last = true, required = true, value_name = "CMD")]
         command: Vec<OsString>,
+        #[command(flatten)]
+        changes: Changes,
     },
     /// Serve a machine on a directory, until interrupted or unmounted.
     Mount {
-        #[command(flatten)]
-        source: Source,
+        #[arg(help = SOURCE_HELP)]
+        source: PathBuf,
         /// The directory to mount on
         dir: PathBuf,
+        #[command(flatten)]
+        changes: Changes,
+    },
+    /// Draw a machine's PCI tree, and the paths between its GPUs and NICs.
+    Show {
+        #[arg(help = SOURCE_HELP, default_value = "/sys")]
+        source: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Print a picture
+        #[arg(long, conflicts_with = "json")]
+        svg: bool,
+        /// Write to a file; a name that ends in .json or .svg picks the form
+        #[arg(short, long, value_name = "FILE", default_value = "-", hide_default_value = true)]
+        output: PathBuf,
+        #[command(flatten)]
+        changes: Changes,
+    },
+    /// Find what will break or slow NCCL. Exits with 1 if there is an error.
+    Check {
+        #[arg(help = SOURCE_HELP, default_value = "/sys")]
+        source: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Exit with 1 for a warning too
+        #[arg(long)]
+        strict: bool,
+        #[command(flatten)]
+        changes: Changes,
+    },
+    /// List what changed between two machines. Exits with 1 if anything did.
+    Diff {
+        #[arg(help = SOURCE_HELP)]
+        before: PathBuf,
+        /// The same, for the other machine
+        after: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Compare UUIDs and GUIDs too, which differ between any two nodes
+        #[arg(long)]
+        identities: bool,
+        /// Compare every PCI function, not only GPUs, NICs and their switches
+        #[arg(long)]
+        all_pci: bool,
+    },
+    /// Run real NCCL's init on a machine, and print its rings and trees. Needs no GPU and no root.
+    #[command(after_help = "NCCL_* settings in the environment are passed on.")]
+    Nccl {
+        #[arg(help = SOURCE_HELP)]
+        source: PathBuf,
+        #[command(flatten)]
+        options: trial::Options,
+        #[command(flatten)]
+        changes: Changes,
+    },
+    /// List the presets, or print one as a starting point for a description.
+    Presets {
+        /// The preset to print
+        name: Option<String>,
     },
 }
 
 #[derive(Args)]
-struct Source {
-    /// A preset (hgx-h100), a snapshot, a description, a sysfs dump, or /sys
-    source: PathBuf,
+struct Changes {
     #[command(flatten)]
     devices: Devices,
+    #[command(flatten)]
+    what_if: WhatIf,
 }
 
-const DEVICES: &str = "Devices (naming none means all)";
+impl Changes {
+    /// For serving, which needs nothing from NVML.
+    fn load(&self, source: &Path) -> Result<Machine> {
+        source::load(source, &self.devices, &self.what_if, &[])
+    }
 
-#[derive(Args)]
-struct Devices {
-    /// A GPU, by minor, UUID or bus id; may be repeated
-    #[arg(long, value_name = "G", help_heading = DEVICES)]
-    gpu: Vec<String>,
-    /// An RDMA NIC, by node (uverbs0) or ibdev (mlx5_0); may be repeated
-    #[arg(long, value_name = "U", help_heading = DEVICES)]
-    uverbs: Vec<String>,
-    /// Take every PCI function, not only those that the devices need
-    #[arg(long, help_heading = DEVICES)]
-    all_pci: bool,
-}
-
-impl Devices {
-    fn selection(self) -> Selection {
-        Selection::default().gpus(self.gpu).nics(self.uverbs).all_pci(self.all_pci)
+    fn examine(&self, source: &Path) -> Result<Machine> {
+        source::load(source, &self.devices, &self.what_if, &source::probe(source))
     }
 }
 
-impl Source {
-    fn view(self) -> Result<View> {
-        Ok(View::new(topology::load(&self.source, &self.devices.selection())?))
-    }
+fn capture(machine: &Machine, output: &Path) -> Result<u8> {
+    let snapshot = &machine.snapshot;
+    source::log_assumed(snapshot.assumed());
+    source::log_warnings(machine);
+    report::write(output, &snapshot.to_yaml().with_context(|| output.display().to_string())?)?;
+    let (gpus, nics) = (snapshot.gpus().len(), snapshot.ibdevs().count());
+    tracing::info!("captured {gpus} GPU(s) and {nics} RDMA device(s)");
+    Ok(0)
 }
 
-fn capture(sys_root: &Path, selection: &Selection, output: &Path) -> Result<()> {
-    let Machine { snapshot, warnings, .. } = topology::capture(sys_root, selection)?;
-    for warning in warnings {
-        tracing::warn!("{warning}");
+fn presets(name: Option<&str>) -> Result<u8> {
+    let text = match name {
+        None => PRESETS
+            .iter()
+            .map(|preset| format!("{:12} {}\n", preset.name, preset.summary()))
+            .collect(),
+        Some(name) => {
+            let preset = Preset::named(name);
+            preset
+                .with_context(|| {
+                    format!("there is no preset {name:?}; `sysfsd presets` lists them")
+                })?
+                .text
+                .to_owned()
+        }
+    };
+    report::print(&text).map(|()| 0)
+}
+
+impl Action {
+    /// As for `diff`, the commands that answer with 1 fail with 2.
+    fn status_on_failure(&self) -> u8 {
+        match self {
+            Self::Run { .. } => launch::FAILED,
+            Self::Check { .. } | Self::Diff { .. } => 2,
+            _ => 1,
+        }
     }
-    if output == Path::new("-") {
-        std::io::stdout()
-            .write_all(snapshot.to_yaml()?.as_bytes())
-            .context("cannot write to standard output")?;
-    } else {
-        snapshot.save(output)?;
+
+    fn run(self) -> Result<u8> {
+        match self {
+            Self::Capture { source, sys_root, output, changes } => {
+                // A directory may have a preset's name.
+                let sys_root = if sys_root.is_dir() { sys_root.join("") } else { sys_root };
+                capture(&changes.examine(&source.unwrap_or(sys_root))?, &output)
+            }
+            Self::Run { source, command, changes } => {
+                run::run(source::view(changes.load(&source)?), &command)
+            }
+            Self::Mount { source, dir, changes } => {
+                mount::mount(source::view(changes.load(&source)?), &dir)
+            }
+            Self::Show { source, json, svg, output, changes } => {
+                let machine = changes.examine(&source)?;
+                source::log_warnings(&machine);
+                let survey = Survey::of(&machine.snapshot, changes.devices.all_pci);
+                let ends_in = |end: &str| {
+                    !json
+                        && !svg
+                        && output.extension().is_some_and(|it| it.eq_ignore_ascii_case(end))
+                };
+                let title = source.file_name().unwrap_or(source.as_os_str()).to_string_lossy();
+                let text = match (json || ends_in("json"), svg || ends_in("svg")) {
+                    (true, _) => report::json(&survey)?,
+                    (_, true) => report::svg::draw(&title, &survey),
+                    _ => report::machine::describe(&title, &survey),
+                };
+                report::write(&output, &text).map(|()| 0)
+            }
+            Self::Check { source, json, strict, changes } => {
+                let is_narrowed = changes.devices.names_any();
+                check::check(
+                    changes.examine(&source)?,
+                    source::is_own_sys(&source),
+                    is_narrowed,
+                    json,
+                    strict,
+                )
+            }
+            Self::Diff { before, after, json, identities, all_pci } => {
+                let changes =
+                    Changes { devices: Devices::all(all_pci), what_if: WhatIf::default() };
+                let machines = [changes.examine(&before)?, changes.examine(&after)?];
+                for (source, machine) in [before, after].iter().zip(&machines) {
+                    let name = source.display();
+                    machine
+                        .snapshot
+                        .assumed()
+                        .iter()
+                        .for_each(|what| tracing::info!("{name}: assumed: {what}"));
+                }
+                let changes = topology::diff(
+                    &machines[0].snapshot,
+                    &machines[1].snapshot,
+                    all_pci,
+                    identities,
+                );
+                report::print(&if json {
+                    report::json(&changes)?
+                } else {
+                    report::findings::changes(&changes)
+                })?;
+                Ok(u8::from(!changes.is_empty()))
+            }
+            Self::Nccl { source, options, changes } => {
+                trial::run(&source, changes.examine(&source)?, &options)
+            }
+            Self::Presets { name } => presets(name.as_deref()),
+        }
     }
-    tracing::info!(
-        "captured {} GPU(s) and {} RDMA device(s)",
-        snapshot.gpus().len(),
-        snapshot.ibdevs().count()
-    );
-    Ok(())
 }
 
 fn main() -> ExitCode {
     launch::logging::init("sysfsd");
-    let (outcome, on_failure) = match Cli::parse().command {
-        Action::Capture { sys_root, devices, output } => {
-            (capture(&sys_root, &devices.selection(), &output).map(|()| 0), 1)
-        }
-        Action::Run { source, command } => {
-            (source.view().and_then(|view| run::run(view, &command)), launch::FAILED)
-        }
-        Action::Mount { source, dir } => {
-            (source.view().and_then(|view| mount::mount(view, &dir)), 1)
-        }
-    };
-    ExitCode::from(outcome.unwrap_or_else(|error| {
+    let action = Cli::parse().command;
+    let on_failure = action.status_on_failure();
+    ExitCode::from(action.run().unwrap_or_else(|error| {
         tracing::error!("{error:#}");
         on_failure
     }))

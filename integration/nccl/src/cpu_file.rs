@@ -1,0 +1,64 @@
+//! NCCL asks CPUID what processor it runs on, unless a topology file says. So one always does.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail};
+use topology::{Arch, Cpu};
+
+/// For a source that does not say: Sapphire Rapids.
+const FAMILY_AND_MODEL: (u32, u16) = (6, 143);
+
+fn attributes(cpu: Option<&Cpu>) -> [(&'static str, String); 4] {
+    let arch = cpu.map_or(Arch::X86, |cpu| cpu.arch);
+    let (vendor, (family, model)) = match arch {
+        Arch::X86 => ("GenuineIntel", FAMILY_AND_MODEL),
+        _ => ("none", (0, 0)),
+    };
+    // NCCL's parser knows no escapes.
+    let vendor = cpu.and_then(|cpu| cpu.vendor.as_deref()).unwrap_or(vendor);
+    let vendor =
+        vendor.chars().filter(|&c| c.is_ascii_alphanumeric() || c == ' ').take(12).collect();
+    [
+        ("arch", arch.to_string()),
+        ("vendor", vendor),
+        ("familyid", cpu.and_then(Cpu::nccl_family).unwrap_or(family).to_string()),
+        ("modelid", cpu.and_then(|cpu| cpu.model).unwrap_or(model).to_string()),
+    ]
+}
+
+/// The user's topology file, or an empty one, with every NUMA node and its processor added.
+pub(crate) fn complete(
+    theirs: Option<&str>,
+    nodes: &BTreeSet<i64>,
+    cpu: Option<&Cpu>,
+) -> Result<String> {
+    let text = topology::plain_xml(theirs.unwrap_or("<system version=\"1\">\n</system>\n"))?;
+    let document = roxmltree::Document::parse(&text)?;
+    let system = document.root_element();
+    if !system.has_tag_name("system") {
+        bail!(
+            "is not an NCCL topology: it starts with <{}>, not <system>",
+            system.tag_name().name()
+        );
+    }
+    let attributes = attributes(cpu);
+    let lacking = |element: Option<roxmltree::Node<'_, '_>>| {
+        let lacking = attributes
+            .iter()
+            .filter(|(name, _)| element.is_none_or(|cpu| !cpu.has_attribute(*name)));
+        lacking.map(|(name, value)| format!(" {name}=\"{value}\"")).collect::<String>()
+    };
+
+    let (mut out, mut done, mut nodes) = (String::new(), 0, nodes.clone());
+    for cpu in system.children().filter(|child| child.has_tag_name("cpu")) {
+        let after_name = cpu.range().start + "<cpu".len();
+        out.extend([&text[done..after_name], &lacking(Some(cpu))]);
+        done = after_name;
+        nodes.retain(|node| cpu.attribute("numaid") != Some(&node.to_string()));
+    }
+    let end = text.rfind("</system").filter(|&end| end >= done).context("its <system> is empty")?;
+    out.push_str(&text[done..end]);
+    out.extend(nodes.iter().map(|node| format!("  <cpu numaid=\"{node}\"{}/>\n", lacking(None))));
+    // NCCL takes a carriage return or a tab for part of a name.
+    Ok((out + &text[end..]).replace(['\r', '\t'], " "))
+}

@@ -1,0 +1,103 @@
+//! From the command line's SOURCE and flags to a machine.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use sysfsd::View;
+use topology::{Gpu, Machine, Narrowing, Selection};
+
+use crate::nvml;
+
+pub(crate) const SOURCE_HELP: &str = "A preset, NCCL's or hwloc's XML, a snapshot, a description, a tarball or copy of a sysfs, or /sys";
+const DEVICES: &str = "Devices (naming none means all)";
+const WHAT_IF: &str = "What if (each may be repeated)";
+
+#[derive(Args)]
+pub(crate) struct Devices {
+    /// A GPU, by minor, UUID or bus id; may be repeated
+    #[arg(long, value_name = "G", help_heading = DEVICES)]
+    gpu: Vec<String>,
+    /// An RDMA NIC, by node (uverbs0) or ibdev (mlx5_0); may be repeated
+    #[arg(long, value_name = "U", help_heading = DEVICES)]
+    uverbs: Vec<String>,
+    /// Take every PCI function, not only those that the devices need
+    #[arg(long, help_heading = DEVICES)]
+    pub(crate) all_pci: bool,
+}
+
+impl Devices {
+    pub(crate) fn all(all_pci: bool) -> Self {
+        Self { gpu: Vec::new(), uverbs: Vec::new(), all_pci }
+    }
+
+    pub(crate) fn names_any(&self) -> bool {
+        !self.gpu.is_empty() || !self.uverbs.is_empty()
+    }
+}
+
+#[derive(Args, Default)]
+pub(crate) struct WhatIf {
+    /// Take a NIC's ports down, or one of them: mlx5_0, mlx5_0:1
+    #[arg(long, value_name = "NIC[:PORT]", help_heading = WHAT_IF)]
+    port_down: Vec<String>,
+    /// Bring a NIC's ports up, or one of them
+    #[arg(long, value_name = "NIC[:PORT]", help_heading = WHAT_IF)]
+    port_up: Vec<String>,
+    /// Give a GPU, a NIC or a switch a slower link: GPU3=x8, mlx5_0=gen3, 0000:11:00.0=gen4x4
+    #[arg(long, value_name = "DEVICE=LINK", help_heading = WHAT_IF)]
+    narrow: Vec<Narrowing>,
+    /// Leave out a GPU or a NIC: GPU3, mlx5_0, or a bus id
+    #[arg(long, value_name = "DEVICE", help_heading = WHAT_IF)]
+    without: Vec<String>,
+}
+
+/// Whether a source is the `/sys` that this process's NCCL would read, the kernel's or not.
+pub(crate) fn is_own_sys(source: &Path) -> bool {
+    source.canonicalize().is_ok_and(|path| path == Path::new("/sys") || path == Path::new("/"))
+}
+
+/// What NVML knows of the source's GPUs, if they are this machine's.
+pub(crate) fn probe(source: &Path) -> Vec<Gpu> {
+    if is_own_sys(source) { nvml::gpus() } else { Vec::new() }
+}
+
+pub(crate) fn load(
+    source: &Path,
+    devices: &Devices,
+    what_if: &WhatIf,
+    probed: &[Gpu],
+) -> Result<Machine> {
+    let selection = Selection::default().gpus(&devices.gpu).nics(&devices.uverbs);
+    let selection = selection.without(&what_if.without).all_pci(devices.all_pci);
+    let mut machine = topology::load_probed(source, &selection, probed)?;
+    for port in &what_if.port_down {
+        machine.set_port(port, false).context("--port-down")?;
+    }
+    for port in &what_if.port_up {
+        machine.set_port(port, true).context("--port-up")?;
+    }
+    for narrowing in &what_if.narrow {
+        machine.narrow(narrowing).context("--narrow")?;
+    }
+    if std::env::var("NCCL_IB_MERGE_VFS").is_ok_and(|value| value.trim() == "0") {
+        machine.snapshot.separate_vfs();
+    }
+    Ok(machine)
+}
+
+pub(crate) fn view(machine: Machine) -> View {
+    // What is assumed of a live machine is no part of its sysfs.
+    if machine.live.is_none() {
+        log_assumed(machine.snapshot.assumed());
+    }
+    View::new(machine)
+}
+
+pub(crate) fn log_assumed(assumed: &[String]) {
+    assumed.iter().for_each(|what| tracing::info!("assumed: {what}"));
+}
+
+pub(crate) fn log_warnings(machine: &Machine) {
+    machine.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+}
