@@ -1,0 +1,105 @@
+/* Signals, slow calls and events. */
+#include "client.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/epoll.h>
+
+#define SLOW NV2080_CTRL_CMD_GPU_QUERY_COMPUTE_MODE_RULES
+
+static volatile sig_atomic_t handled;
+
+static void count_signal(int number)
+{
+	handled++;
+}
+
+/* storm N: makes N forwarded calls and N that run in this thread, while signals rain on it. */
+void storm(char **arguments)
+{
+	struct session s = begin(0);
+	void *page = aligned_alloc(PAGE, PAGE);
+	pid_t victim = getpid();
+	NvU32 handle;
+
+	/* Without SA_RESTART, an interrupted call would fail. */
+	REQUIRE(!sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = count_signal }, NULL));
+	pid_t rain = fork();
+	for (int i = 0; !rain; i++) {
+		REQUIRE(!kill(victim, SIGUSR1));
+		/* No mask holds this one back. */
+		if (i % 2)
+			REQUIRE(!kill(victim, SIGSTOP));
+		usleep(300);
+		REQUIRE(!kill(victim, SIGCONT));
+		usleep(300);
+	}
+	for (int i = 0; i < atoi(arguments[0]); i++) {
+		/* It keeps the calls within the storm. */
+		for (int before = handled; handled == before;)
+			;
+		gpu_page(&s);
+		REQUIRE(!pin(&s, page, &handle));
+	}
+	/* It must not end between stopping this process and waking it. */
+	pid_t waker = fork();
+	if (!waker) {
+		kill(rain, SIGKILL);
+		while (!kill(victim, SIGCONT) && getppid() == victim)
+			usleep(1000);
+		_exit(0);
+	}
+	while (waitpid(rain, NULL, 0) < 0)
+		;
+	kill(waker, SIGKILL);
+}
+
+/* slow [stop]: makes calls while another on the same file is stuck in the driver. */
+void hold_up(char **arguments)
+{
+	struct session s = begin(0);
+	char hold[32];
+	int status;
+
+	sprintf(hold, "hold %x", SLOW);
+	order(hold);
+	pid_t child = fork();
+	if (!child)
+		exit(control(&s, s.subdevice, SLOW, NULL, 0) != 0);
+	while (!gauge("held"))
+		usleep(1000);
+	for (int i = 0; i < 10; i++)
+		gpu_page(&s);
+	struct session other = begin(0);
+	end(&other);
+	/* Stopping takes a trapped call back, and the kernel then makes it again. */
+	if (arguments[0]) {
+		REQUIRE(!kill(child, SIGSTOP) && waitpid(child, &status, WUNTRACED) == child);
+		REQUIRE(WIFSTOPPED(status) && !kill(child, SIGCONT));
+	}
+	printf("held: %ld\n", gauge("held"));
+	order("hold 0");
+	REQUIRE(waitpid(child, &status, 0) == child && !status);
+}
+
+void await_event(char **arguments)
+{
+	struct session s = begin(0);
+	struct pollfd file = { .fd = open_device(s.path), .events = POLLIN };
+	nv_ioctl_alloc_os_event_t request = { .hClient = s.client, .hDevice = s.device, .fd = file.fd };
+	struct epoll_event event = { .events = EPOLLIN };
+	int watcher = epoll_create1(0);
+
+	printf("new: %d\n", poll(&file, 1, 0));
+	REQUIRE(!ESCAPE(file.fd, NV_ESC_ALLOC_OS_EVENT, request) && !request.Status);
+	REQUIRE(!epoll_ctl(watcher, EPOLL_CTL_ADD, file.fd, &event));
+	for (int i = 0; i < 2; i++) {
+		printf("before: %d\n", epoll_wait(watcher, &event, 1, 0));
+		order("event");
+		printf("after: %d\n", epoll_wait(watcher, &event, 1, -1));
+	}
+	long files = gauge("files");
+	REQUIRE(!epoll_wait(watcher, &event, 1, 0) && !close(file.fd));
+	while (gauge("files") == files)
+		usleep(1000);
+}

@@ -1,0 +1,235 @@
+/* Clients, and the objects that each holds. */
+#include "sim.h"
+
+#include <linux/file.h>
+
+#include <class/cl0000.h>
+#include <class/cl003e.h>
+#include <class/cl0040.h>
+#include <class/cl0080.h>
+#include <class/cl00de.h>
+#include <class/clc461.h>
+#if __has_include(<class/cl00f1.h>)
+#include <class/cl00f1.h>
+#endif
+
+#define FIRST_CLIENT 0xc1d00001
+#define FIRST_OBJECT 0xcaf00001
+#define DRIVER_PAGES (64 << 10)
+
+static LIST_HEAD(clients);
+
+struct client *any_client(u32 handle)
+{
+	struct client *client;
+
+	list_for_each_entry(client, &clients, link)
+		if (client->handle == handle)
+			return client;
+	return NULL;
+}
+
+/* A client answers only on the control file that made it, or on a file registered with that. */
+struct client *own_client(struct open_file *file, u32 handle)
+{
+	struct client *client = any_client(handle);
+
+	return client && client->owner == (file->control ? file->control->private_data : file) ?
+		       client : NULL;
+}
+
+struct object *find_object(struct client *client, u32 handle)
+{
+	struct object *object;
+
+	list_for_each_entry(object, &client->objects, link)
+		if (object->handle == handle)
+			return object;
+	return NULL;
+}
+
+/* It takes over the reference to the memory, even if it fails. */
+NV_STATUS add_object(struct client *client, u32 parent, u32 *handle, u32 class,
+		     struct memory *memory)
+{
+	struct object *above = find_object(client, parent), *object = NULL;
+	NV_STATUS status = NV_OK;
+
+	if (!*handle)
+		for (*handle = FIRST_OBJECT; find_object(client, *handle);)
+			++*handle;
+	if (!above && parent != client->handle)
+		status = NV_ERR_INVALID_OBJECT_PARENT;
+	else if (find_object(client, *handle) || *handle == client->handle)
+		status = NV_ERR_INSERT_DUPLICATE_NAME;
+	else if (!(object = kmalloc(sizeof(*object), GFP_KERNEL)))
+		status = NV_ERR_NO_MEMORY;
+	if (status != NV_OK) {
+		put_memory(memory);
+		return status;
+	}
+	*object = (struct object){
+		.handle = *handle, .parent = parent, .class = class,
+		.gpu = above ? above->gpu : NULL, .memory = memory,
+	};
+	list_add_tail(&object->link, &client->objects);
+	return NV_OK;
+}
+
+/* The caller may choose the handle, and a freed one is given out again. */
+static NV_STATUS alloc_client(struct open_file *file, u32 *handle, u32 __user *parameters)
+{
+	struct client *client;
+
+	if (!*handle)
+		for (*handle = FIRST_CLIENT; any_client(*handle);)
+			++*handle;
+	if (any_client(*handle))
+		return NV_ERR_INSERT_DUPLICATE_NAME;
+	if (parameters && put_user(*handle, parameters))
+		return NV_ERR_INVALID_ADDRESS;
+	if (!(client = kmalloc(sizeof(*client), GFP_KERNEL)))
+		return NV_ERR_NO_MEMORY;
+	*client = (struct client){
+		.handle = *handle, .pid = current->tgid,
+		.owner = file->control ? file->control->private_data : file,
+	};
+	INIT_LIST_HEAD(&client->objects);
+	list_add(&client->link, &clients);
+	atomic_long_inc(&gauges[CLIENTS]);
+	return NV_OK;
+}
+
+static NV_STATUS alloc_device(struct client *client, u32 parent, u32 *handle, void __user *from)
+{
+	NV0080_ALLOC_PARAMETERS parameters = {};
+
+	if (from && copy_from_user(&parameters, from, sizeof(parameters)))
+		return NV_ERR_INVALID_ADDRESS;
+	for_each_gpu(gpu) {
+		if (gpu->instance != parameters.deviceId)
+			continue;
+		if (!is_open_in_caller(gpu))
+			return NV_ERR_INSUFFICIENT_PERMISSIONS;
+		NV_STATUS status = add_object(client, parent, handle, NV01_DEVICE_0, NULL);
+		if (status == NV_OK)
+			find_object(client, *handle)->gpu = gpu;
+		return status;
+	}
+	return NV_ERR_INVALID_CLASS;
+}
+
+#ifdef NV_IMEX_SESSION
+/* The right to make one is shown by an open file of nvidia-caps. */
+static NV_STATUS check_session(void __user *from)
+{
+	NV00F1_ALLOCATION_PARAMETERS parameters;
+
+	if (copy_from_user(&parameters, from, sizeof(parameters)))
+		return NV_ERR_INVALID_ADDRESS;
+	struct file *token = fget(parameters.capDescriptor);
+	bool is_token = token && token->f_op->owner == THIS_MODULE && !token->f_op->unlocked_ioctl;
+	if (token)
+		fput(token);
+	return is_token ? NV_OK : NV_ERR_INSUFFICIENT_PERMISSIONS;
+}
+#endif
+
+NV_STATUS alloc_object(struct open_file *file, u32 root, u32 parent, u32 *handle, u32 class,
+		       void __user *from)
+{
+	struct client *client = own_client(file, root);
+	NV_MEMORY_ALLOCATION_PARAMS parameters;
+	struct memory *memory = NULL;
+
+	record(CLASS, class);
+	if (class == NV01_ROOT || class == NV01_ROOT_NON_PRIV || class == NV01_ROOT_CLIENT)
+		return alloc_client(file, handle, from);
+	if (!client)
+		return NV_ERR_INVALID_CLIENT;
+	switch (class) {
+	case NV01_DEVICE_0:
+		return alloc_device(client, parent, handle, from);
+	case NV01_MEMORY_LOCAL_USER:
+	case NV01_MEMORY_SYSTEM:
+		if (copy_from_user(&parameters, from, sizeof(parameters)))
+			return NV_ERR_INVALID_ADDRESS;
+		parameters.size = PAGE_ALIGN(parameters.size);
+		parameters.limit = parameters.size - 1;
+		if (copy_to_user(from, &parameters, sizeof(parameters)))
+			return NV_ERR_INVALID_ADDRESS;
+		if (!(memory = new_memory(parameters.size)))
+			return NV_ERR_NO_MEMORY;
+		break;
+	case RM_USER_SHARED_DATA:
+	case TURING_USERMODE_A:
+		memory = new_memory(DRIVER_PAGES);
+		break;
+#ifdef NV_IMEX_SESSION
+	case NV_IMEX_SESSION:
+		if (check_session(from) != NV_OK)
+			return NV_ERR_INSUFFICIENT_PERMISSIONS;
+		break;
+#endif
+	}
+	/* The page that the driver shares with its clients is mapped as system memory is. */
+	return add_object(client, parent, handle, class == RM_USER_SHARED_DATA ? NV01_MEMORY_SYSTEM : class,
+			  memory);
+}
+
+/* Frees an object and all below it. A child is always later in the list than its parent. */
+static void free_tree(struct client *client, u32 handle)
+{
+	struct object *object, *next;
+
+	list_for_each_entry_safe(object, next, &client->objects, link) {
+		bool is_orphan = object->parent != client->handle && !find_object(client, object->parent);
+		if (handle == client->handle || object->handle == handle || is_orphan) {
+			list_del(&object->link);
+			put_memory(object->memory);
+			kfree(object);
+		}
+	}
+	if (handle == client->handle) {
+		list_del(&client->link);
+		kfree(client);
+		atomic_long_dec(&gauges[CLIENTS]);
+	}
+}
+
+NV_STATUS free_object(struct open_file *file, u32 root, u32 handle)
+{
+	struct client *client = own_client(file, root);
+
+	if (!client)
+		return NV_ERR_INVALID_CLIENT;
+	if (handle != root && !find_object(client, handle))
+		return NV_ERR_OBJECT_NOT_FOUND;
+	free_tree(client, handle);
+	return NV_OK;
+}
+
+/* The source may be any client of the same process. */
+NV_STATUS duplicate_object(struct open_file *file, NVOS55_PARAMETERS *request)
+{
+	struct client *to = own_client(file, request->hClient), *from = any_client(request->hClientSrc);
+	struct object *object = from ? find_object(from, request->hObjectSrc) : NULL;
+
+	if (!to || !from)
+		return NV_ERR_INVALID_CLIENT;
+	if (from->pid != to->pid)
+		return NV_ERR_INSUFFICIENT_PERMISSIONS;
+	if (!object)
+		return NV_ERR_OBJECT_NOT_FOUND;
+	return add_object(to, request->hParent, &request->hObject, object->class,
+			  get_memory(object->memory));
+}
+
+void free_clients(struct open_file *file)
+{
+	struct client *client, *next;
+
+	list_for_each_entry_safe(client, next, &clients, link)
+		if (client->owner == file)
+			free_tree(client, client->handle);
+}

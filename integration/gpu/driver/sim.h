@@ -1,0 +1,118 @@
+/*
+ * A simulated NVIDIA driver, for the guest only. It runs no GPU work.
+ *
+ * It takes every layout from NVIDIA's headers, never from gpugate's tables, and is as strict
+ * about its caller's pid, descriptors and address space as the real driver, and no stricter.
+ */
+#pragma once
+
+#include <linux/fs.h>
+#include <linux/kref.h>
+#include <linux/mm.h>
+#include <linux/module.h>
+#include <linux/pci.h>
+#include <linux/slab.h>
+#include <linux/uaccess.h>
+
+#include <nvtypes.h>
+#include <nvos.h>
+#include <nv-ioctl.h>
+
+#define MAX_GPUS 8
+#define FRONTEND_MAJOR 195
+#define CONTROL_MINOR 255
+#define MODEL "gpugate Simulated GPU"
+
+struct gpu {
+	struct pci_dev *pci;
+	u32 minor, id, instance;
+	u8 uuid[16];
+	char uuid_text[48];
+};
+
+/* Pages of a GPU's, or of the host's. */
+struct memory {
+	struct kref references;
+	bool is_pinned;
+	unsigned long count;
+	struct page *pages[];
+};
+
+/* One open of nvidiactl or nvidiaN. */
+struct open_file {
+	struct gpu *gpu;
+	struct file *control;
+	/* What the next mmap maps. */
+	struct memory *mapped;
+	unsigned long first_page;
+	struct memory *exported;
+	wait_queue_head_t readers;
+	bool has_event;
+};
+
+struct client {
+	struct list_head link, objects;
+	u32 handle;
+	pid_t pid;
+	struct open_file *owner;
+};
+
+struct object {
+	struct list_head link;
+	u32 handle, parent, class;
+	struct gpu *gpu;
+	struct memory *memory;
+};
+
+/* module.c */
+extern struct gpu gpus[MAX_GPUS];
+extern unsigned int gpu_count;
+extern char *version;
+/* It guards everything but the journal. */
+extern struct mutex big_lock;
+#define for_each_gpu(each) for (struct gpu *each = gpus; each < gpus + gpu_count; each++)
+struct gpu *gpu_by_id(u32 id);
+bool is_open_in_caller(struct gpu *gpu);
+
+/* frontend.c */
+extern const struct file_operations frontend_operations;
+struct file *get_frontend(int fd, bool is_control);
+void post_events(void);
+
+/* objects.c */
+struct client *any_client(u32 handle);
+struct client *own_client(struct open_file *file, u32 handle);
+struct object *find_object(struct client *client, u32 handle);
+NV_STATUS add_object(struct client *client, u32 parent, u32 *handle, u32 class,
+		     struct memory *memory);
+NV_STATUS alloc_object(struct open_file *file, u32 root, u32 parent, u32 *handle, u32 class,
+		       void __user *parameters);
+NV_STATUS free_object(struct open_file *file, u32 root, u32 handle);
+NV_STATUS duplicate_object(struct open_file *file, NVOS55_PARAMETERS *request);
+void free_clients(struct open_file *file);
+
+/* memory.c */
+struct memory *new_memory(u64 bytes);
+struct memory *pin_memory(u64 address, u64 bytes);
+struct memory *get_memory(struct memory *memory);
+void put_memory(struct memory *memory);
+NV_STATUS prepare_mapping(struct client *client, u32 handle, u64 offset, int fd);
+int map_pages(struct vm_area_struct *area, unsigned long at, struct memory *memory,
+	      unsigned long first, unsigned long count);
+
+/* controls.c */
+NV_STATUS control(struct open_file *file, NVOS54_PARAMETERS *request);
+
+/* dmabuf.c */
+int export_dma_buf(struct gpu *gpu, void *request, size_t size);
+
+/* uvm.c */
+extern const struct file_operations uvm_operations;
+
+/* journal.c */
+enum kind { ESCAPE, UVM, CONTROL, CLASS, KINDS };
+enum gauge { FILES, CLIENTS, GPU_BYTES, PINNED_BYTES, DMA_BUFS, HELD, AS_ADMIN, GAUGES };
+extern atomic_long_t gauges[GAUGES];
+extern const struct proc_ops journal_operations;
+void record(enum kind kind, u32 number);
+void wait_if_held(u32 command);
