@@ -1,10 +1,12 @@
 //! What a lease may ask of a driver.
 //!
 //! [`Driver::apply`] takes an ioctl and a lease's [`Policy`] to a [`Verdict`]. It does no I/O: the
-//! caller's memory comes in through [`Memory`].
+//! caller's memory comes in through [`Memory`]. NVIDIA's driver needs a table for its version and a
+//! lease's GPUs as well, and has [`nvidia::Filter`].
 
 #![forbid(unsafe_code)]
 
+pub mod nvidia;
 mod set;
 mod verbs;
 mod verdict;

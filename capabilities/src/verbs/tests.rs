@@ -130,6 +130,7 @@ fn every_row_is_allowed_with_its_capability_and_denied_without() {
             Verbs => &[VerbsQuery],
             VerbsRaw => &[VerbsDevx],
             VerbsDevx => &[VerbsRaw],
+            other => panic!("{other} is not a NIC's"),
         };
         assert_eq!(call.verdict(&[row.needs]), Verdict::InCaller, "{}", row.name);
         assert_eq!(call.verdict(all_others), lacks(row.needs), "{}", row.name);

@@ -1,0 +1,92 @@
+//! The policy, applied to one driver's table.
+
+use std::collections::BTreeMap;
+
+use super::policy::{self, Kind};
+use super::request::{Request, Size};
+use super::{Denial, Table};
+
+/// What the filter knows of one driver.
+#[derive(Debug)]
+pub struct Abi {
+    pub(super) table: Table,
+    /// NV_ESC_RM_ALLOC has two rows under one number.
+    requests: BTreeMap<(Kind, u32), Vec<Request>>,
+    withheld: BTreeMap<&'static str, String>,
+}
+
+impl Abi {
+    /// Fails if the table lacks something that every lease needs.
+    pub fn new(table: Table) -> Result<Self, String> {
+        if let Some(name) =
+            policy::CONSTANTS.iter().find(|name| !table.constants.contains_key(**name))
+        {
+            return Err(format!("it lacks the constant {name}"));
+        }
+        let mut abi = Self { table, requests: BTreeMap::new(), withheld: BTreeMap::new() };
+        for kind in Kind::ALL {
+            for rule in kind.rules() {
+                let mut request = match (abi.table.entries(kind).get(rule.name), rule.number) {
+                    (Some(entry), _) => match Request::resolve(rule, entry, &abi.table) {
+                        Ok(request) => request,
+                        Err(cause) => {
+                            abi.withheld.insert(rule.name, cause);
+                            continue;
+                        }
+                    },
+                    (None, Some(number)) => Request::flat(rule, number, Size::Any),
+                    (None, None) => continue,
+                };
+                let has_struct = request.size != Size::Exactly(0) || rule.number.is_some();
+                // The published headers leave some fields out, and so differ from the libraries.
+                if kind == Kind::Control
+                    && has_struct
+                    && rule.fields.is_empty()
+                    && request.steps.is_empty()
+                {
+                    request.size = Size::Any;
+                }
+                abi.requests.entry((kind, request.number)).or_default().push(request);
+            }
+        }
+        for (kind, name) in super::survey::NEEDED {
+            if abi.named(kind, name).is_err() {
+                let cause = abi.withheld.get(name).map_or("it is missing", String::as_str);
+                return Err(format!("no lease can do without {name}, and {cause}"));
+            }
+        }
+        Ok(abi)
+    }
+
+    /// The requests that are denied because their rows do not fit this driver, each with the cause.
+    pub fn withheld(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.withheld.iter().map(|(name, cause)| (*name, cause.as_str()))
+    }
+
+    /// One of [`policy::CONSTANTS`].
+    pub(super) fn constant(&self, name: &str) -> u32 {
+        self.table.constants[name]
+    }
+
+    pub(super) fn find(&self, kind: Kind, number: u32) -> &[Request] {
+        self.requests.get(&(kind, number)).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn all(&self, kind: Kind) -> impl Iterator<Item = &Request> {
+        self.requests.range((kind, 0)..=(kind, u32::MAX)).flat_map(|(_, requests)| requests)
+    }
+
+    pub(super) fn named(&self, kind: Kind, name: &str) -> Result<&Request, Denial> {
+        let entry = self.table.entries(kind).get(name).ok_or(Denial::Unknown)?;
+        let requests = self.find(kind, entry.number);
+        requests.iter().find(|request| request.rule.name == name).ok_or(Denial::Withheld)
+    }
+
+    /// The name of a request that is not allowed, if the table has it, and why it is not.
+    pub(super) fn refused(&self, kind: Kind, number: u32) -> (Option<&str>, Denial) {
+        let entry = self.table.entries(kind).iter().find(|(_, entry)| entry.number == number);
+        let name = entry.map(|(name, _)| name.as_str());
+        let is_withheld = name.is_some_and(|name| self.withheld.contains_key(name));
+        (name, if is_withheld { Denial::Withheld } else { Denial::Unknown })
+    }
+}

@@ -1,0 +1,122 @@
+//! The requests that the worker makes for itself.
+
+use super::call::{Buffer, Place};
+use super::gpus::Gpus;
+use super::request::{Request, Size};
+use super::{Abi, Call, Denial, Gpu, Kind};
+
+const CARD_INFO: &str = "NV_ESC_CARD_INFO";
+const ALLOC: &str = "NV_ESC_RM_ALLOC";
+const CONTROL: &str = "NV_ESC_RM_CONTROL";
+const ID_INFO: &str = "NV0000_CTRL_CMD_GPU_GET_ID_INFO_V2";
+const UUID: &str = "NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID";
+/// It changes nothing, waits for no GPU, and is never answered from the driver's cache.
+const HARMLESS: &str = "NV0000_CTRL_CMD_GPU_GET_ATTACHED_IDS";
+
+pub(super) const NEEDED: [(Kind, &str); 6] = [
+    (Kind::Escape, CARD_INFO),
+    (Kind::Escape, ALLOC),
+    (Kind::Escape, CONTROL),
+    (Kind::Control, ID_INFO),
+    (Kind::Control, UUID),
+    (Kind::Control, HARMLESS),
+];
+
+/// The most GPUs that the driver takes.
+const MAX_GPUS: usize = 32;
+static NO_GPUS: Gpus = Gpus(Vec::new());
+
+type Values<'v> = &'v [(&'v str, u32)];
+
+fn buffer<'a>(request: &'a Request, values: Values<'_>) -> Result<Buffer<'a>, Denial> {
+    let mut bytes = match request.size {
+        Size::Exactly(size) => vec![0; size],
+        Size::ArrayOf(size) => vec![0; size * MAX_GPUS],
+        Size::Any => return Err(Denial::Withheld),
+    };
+    for &(path, value) in values {
+        request.slot(path)?.set(&mut bytes, value.into());
+    }
+    Ok(Buffer { address: 0, original: bytes.clone(), bytes, pointer: None, request: Some(request) })
+}
+
+impl Abi {
+    fn escape(&self, name: &str, values: Values<'_>) -> Result<Call<'_>, Denial> {
+        let request = self.named(Kind::Escape, name)?;
+        let mut call = Call::new(self, &NO_GPUS);
+        call.buffers.push(buffer(request, values)?);
+        call.number = self.join(request.number, call.buffers[0].bytes.len());
+        Ok(call)
+    }
+
+    fn control(&self, client: u32, name: &str, values: Values<'_>) -> Result<Call<'_>, Denial> {
+        let request = self.named(Kind::Control, name)?;
+        let mut parameters = buffer(request, values)?;
+        let size = parameters.bytes.len().try_into().or(Err(Denial::Size))?;
+        let mut call = self.escape(
+            CONTROL,
+            &[
+                ("hClient", client),
+                ("hObject", client),
+                ("cmd", request.number),
+                ("paramsSize", size),
+            ],
+        )?;
+        let slot = self.named(Kind::Escape, CONTROL)?.slot("params")?;
+        parameters.pointer = Some(Place { buffer: 0, slot });
+        call.buffers.push(parameters);
+        Ok(call)
+    }
+
+    /// A call that succeeds, with status zero, only on the control file that holds `client`.
+    pub fn proof(&self, client: u32) -> Option<Call<'_>> {
+        self.control(client, HARMLESS, &[]).ok()
+    }
+
+    /// Asks the driver for its other names for the GPUs with these minors, which must be open.
+    ///
+    /// `run` makes each call on one control file. Close that afterwards, as it holds a client.
+    pub fn survey(
+        &self,
+        minors: &[u32],
+        mut run: impl FnMut(&mut Call<'_>) -> Result<(), String>,
+    ) -> Result<Vec<Gpu>, String> {
+        let mut ask = |name: &str, call: Result<Call<'_>, Denial>, paths: &[&str]| {
+            let unfit = |denial| format!("{name}: {denial}");
+            let mut call = call.map_err(unfit)?;
+            run(&mut call).map_err(|cause| format!("{name} failed: {cause}"))?;
+            if let Some(status @ 1..) = call.status() {
+                return Err(format!("{name} failed with status {status:#x}"));
+            }
+            let Some(Buffer { bytes, request: Some(request), .. }) = call.buffers.pop() else {
+                return Err(unfit(Denial::Withheld));
+            };
+            let slots =
+                paths.iter().map(|path| Ok(request.spread(request.slot(path)?, bytes.len())));
+            Ok((slots.collect::<Result<Vec<_>, _>>().map_err(unfit)?, bytes))
+        };
+
+        let (card, cards) =
+            ask(CARD_INFO, self.escape(CARD_INFO, &[]), &["valid", "minor_number", "gpu_id"])?;
+        let root = self.escape(ALLOC, &[("hClass", self.constant("NV01_ROOT_CLIENT"))]);
+        let (handle, bytes) = ask(ALLOC, root, &["hObjectNew"])?;
+        let client = handle[0].word(&bytes);
+        let binary = self.constant("NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID_FLAGS_FORMAT_BINARY");
+
+        let mut gpus = Vec::new();
+        for &minor in minors {
+            let id = (0..MAX_GPUS)
+                .map(|index| [0, 1, 2].map(|field| card[field].nth(index).word(&cards)))
+                .find_map(|[valid, its_minor, id]| (valid != 0 && its_minor == minor).then_some(id))
+                .ok_or(format!("the driver lists no GPU with the minor {minor}"))?;
+            let call = self.control(client, ID_INFO, &[("gpuId", id)]);
+            let (fields, bytes) = ask(ID_INFO, call, &["deviceInstance", "subDeviceInstance"])?;
+            let [instance, subdevice] = [0, 1].map(|field| fields[field].word(&bytes));
+            let call = self.control(client, UUID, &[("gpuId", id), ("flags", binary)]);
+            let (fields, bytes) = ask(UUID, call, &["gpuUuid"])?;
+            let uuid = *bytes[fields[0].range()].first_chunk().ok_or("a UUID is too short")?;
+            gpus.push(Gpu { minor, id, instance, subdevice, uuid });
+        }
+        Ok(gpus)
+    }
+}

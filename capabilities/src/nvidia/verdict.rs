@@ -1,0 +1,90 @@
+//! The answer to a request.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use super::Call;
+use crate::Capability;
+
+/// A verdict, and what the log and an audit want to know of the request.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Decision<'a> {
+    /// The driver's name for the request, or its number if it has none here.
+    pub request: Cow<'a, str>,
+    /// The capabilities of which any one allows it. None does if it is unknown.
+    pub needs: &'static [Capability],
+    /// What is to happen to it.
+    pub verdict: Verdict<'a>,
+}
+
+/// What is to happen to a request.
+#[derive(Debug)]
+pub enum Verdict<'a> {
+    /// It never reaches the driver, and the caller gets this answer.
+    Deny(Denial, Answer),
+    /// The worker runs this copy of it, which the caller can no longer change.
+    Forward(Call<'a>),
+    /// It pins the caller's memory, so the caller's own thread runs it, once the clients that
+    /// this copy names are proven.
+    InCaller(Call<'a>),
+}
+
+/// Why a request is denied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Denial {
+    /// Any of these capabilities would allow it.
+    Lacks(&'static [Capability]),
+    /// No row has it.
+    Unknown,
+    /// Its row does not fit this driver's struct.
+    Withheld,
+    /// It names a GPU outside the lease.
+    ForeignGpu,
+    /// It names a client that no open file of the lease holds.
+    ForeignClient,
+    /// It cannot work over CUSE alone.
+    NeedsProfile,
+    /// Its size, or a length in it, is not one that the driver takes.
+    Size,
+    /// This field asks for something that cannot be forwarded.
+    Field(&'static str),
+    /// It points to memory that the caller does not have.
+    Unreadable,
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Lacks(any) => {
+                let names: Vec<String> = any.iter().map(Capability::to_string).collect();
+                return write!(f, "it needs the capability {}", names.join(" or "));
+            }
+            Self::Field(name) => return write!(f, "no capability allows that value of {name}"),
+            Self::Unknown => "it is unknown, so no capability allows it",
+            Self::Withheld => "this driver has changed its struct; `cused doctor` says how",
+            Self::ForeignGpu => "it names a GPU outside the lease",
+            Self::ForeignClient => "it names a client that is not the lease's",
+            Self::NeedsProfile => {
+                "CUSE alone cannot carry it, and the container lacks gpugate's seccomp profile"
+            }
+            Self::Size => "its size is wrong",
+            Self::Unreadable => "its memory cannot be read",
+        })
+    }
+}
+
+/// A refusal in the driver's own manner. Libraries fall back on seeing these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// The ioctl fails.
+    Errno(i32),
+    /// The ioctl succeeds, and leaves a status in the caller's struct.
+    Status {
+        /// Where in the caller.
+        address: u64,
+        /// One of NVIDIA's `NV_ERR_` codes.
+        status: u32,
+    },
+}

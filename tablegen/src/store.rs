@@ -1,0 +1,157 @@
+//! A directory of tables, which come before the built-in ones.
+
+use std::fs::{self, File, Permissions};
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use capabilities::nvidia::{self, Abi, Table, Version};
+
+/// Where cused looks for tables.
+pub const DEFAULT_DIR: &str = "/etc/gpugate/nvidia";
+/// A table is about 80 KiB.
+const MAX_BYTES: u64 = 8 << 20;
+
+/// The tables that an operator has made.
+#[derive(Debug)]
+pub struct Store {
+    dir: PathBuf,
+    tables: Vec<(PathBuf, Table)>,
+}
+
+/// The table that is nearest to a driver's version.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Choice {
+    /// The version that it was made from.
+    pub version: Version,
+    /// Its file, unless it is built in.
+    pub path: Option<PathBuf>,
+    /// Its figures.
+    pub table: Table,
+}
+
+impl Choice {
+    /// Applies the policy to it.
+    pub fn abi(&self) -> Result<Abi> {
+        let name = self.path.as_deref().unwrap_or("the built-in table".as_ref()).display();
+        Abi::new(self.table.clone())
+            .map_err(|cause| anyhow!("{name}: {cause}; make it again with `cused nvidia-table`"))
+    }
+}
+
+impl Store {
+    /// Reads each `.json` file in `dir`, which need not exist.
+    pub fn open(dir: &Path) -> Result<Self> {
+        let entries = match fs::read_dir(dir) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            entries => entries.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()),
+        };
+        let mut paths: Vec<PathBuf> =
+            entries.with_context(|| format!("cannot read the tables in {}", dir.display()))?;
+        paths.retain(|path| path.extension().is_some_and(|ending| ending == "json"));
+        paths.sort();
+        let mut tables = Vec::new();
+        for path in paths {
+            let table = read(&path).with_context(|| path.display().to_string())?;
+            tables.push((path, table));
+        }
+        Ok(Self { dir: dir.to_owned(), tables })
+    }
+
+    /// The table for `version`, or else for the version before it or, failing that, after it. One
+    /// of the same branch comes before any other.
+    pub fn nearest(&self, version: &Version) -> Option<Choice> {
+        let branches = nvidia::built_in_branches();
+        let older = branches.iter().rfind(|&&branch| branch <= version.branch());
+        let built_in =
+            older.or(branches.first()).into_iter().flat_map(|&one| nvidia::built_in(one));
+        let own = self.tables.iter().map(|(path, table)| (Some(path.clone()), table.clone()));
+        // Of two that are as near, the later wins.
+        let tables: Vec<_> = built_in.map(|table| (None, table)).chain(own).collect();
+        let listed =
+            tables.iter().flat_map(|it| it.1.drivers.iter().map(move |listed| (listed, it)));
+        let (listed, (path, table)) = listed.max_by_key(|&(listed, _)| {
+            let older = (listed <= version).then_some(listed);
+            (listed.branch() == version.branch(), older, std::cmp::Reverse(listed))
+        })?;
+        Some(Choice { version: listed.clone(), path: path.clone(), table: table.clone() })
+    }
+
+    /// The table for a running driver. With `allow_unlisted`, one of the same branch will do.
+    pub fn choose(&self, version: &Version, allow_unlisted: bool) -> Result<Choice> {
+        let cure = "make its table with `cused nvidia-table SOURCE`, where SOURCE is that version \
+                    of NVIDIA's open-gpu-kernel-modules";
+        match self.nearest(version).filter(|near| near.version.branch() == version.branch()) {
+            Some(near) if near.version == *version || allow_unlisted => Ok(near),
+            Some(near) => bail!(
+                "no table lists NVIDIA's driver {version}; {cure}, or pass \
+                 --allow-unlisted-driver to risk the table of {}",
+                near.version
+            ),
+            None => bail!(
+                "no table lists NVIDIA's driver {version}, or any other of its branch; {cure}"
+            ),
+        }
+    }
+
+    /// Keeps a new table, and gives its file. If one of its branch has the same figures already,
+    /// that one lists the new version too.
+    pub fn add(&mut self, new: &Table) -> Result<PathBuf> {
+        let version = new.drivers.first().context("the table lists no version")?;
+        let is_same = |table: &Table| {
+            table.drivers.iter().any(|listed| listed.branch() == version.branch())
+                && table.has_figures_of(new)
+        };
+        let same = self.tables.iter().position(|(_, table)| is_same(table));
+        let (path, mut table) = match same {
+            Some(index) => self.tables.remove(index),
+            None => (self.dir.join(format!("{version}.json")), new.clone()),
+        };
+        // A version has one table. One from an older release of gpugate gives way.
+        for (old_path, old) in &mut self.tables {
+            if old.drivers.contains(version) {
+                old.drivers.retain(|listed| listed != version);
+                let kept = old.drivers.first().map(|first| self.dir.join(format!("{first}.json")));
+                kept.as_ref().map(|kept| write(kept, old)).transpose()?;
+                if kept.as_ref() != Some(old_path) {
+                    fs::remove_file(&old_path)
+                        .with_context(|| format!("cannot remove {}", old_path.display()))?;
+                }
+                *old_path = kept.unwrap_or_default();
+            }
+        }
+        self.tables.retain(|(_, table)| !table.drivers.is_empty());
+
+        table.drivers.push(version.clone());
+        table.drivers.sort();
+        table.drivers.dedup();
+        write(&path, &table)?;
+        self.tables.push((path.clone(), table));
+        Ok(path)
+    }
+}
+
+fn read(path: &Path) -> Result<Table> {
+    // Opening a pipe would wait for ever.
+    ensure!(path.metadata()?.is_file(), "it is not a file");
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
+    Table::parse(&bytes).map_err(|cause| anyhow!(cause))
+}
+
+/// A reader sees the old file or the new one, never a part.
+fn write(path: &Path, table: &Table) -> Result<()> {
+    let write = || -> Result<()> {
+        let dir = path.parent().context("it has no directory")?;
+        fs::create_dir_all(dir)?;
+        let mut file = tempfile::NamedTempFile::new_in(dir)?;
+        file.write_all(table.to_json().as_bytes())?;
+        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
