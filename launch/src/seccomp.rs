@@ -7,8 +7,8 @@ use std::os::fd::{FromRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use libc::{
-    BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, c_long, seccomp_data,
-    sock_filter,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, c_long,
+    seccomp_data, sock_filter,
 };
 use nix::errno::Errno;
 
@@ -33,31 +33,48 @@ pub enum Action {
 /// An action for a system call, or for some of its uses.
 #[derive(Clone, Debug)]
 pub struct Rule {
-    call: c_long,
-    /// An argument's index, a BPF jump and its operand. All must hold.
-    tests: Vec<(usize, u32, u32)>,
+    /// The offset of a word of `seccomp_data`, a mask for it, a BPF jump and its operand. All must
+    /// hold.
+    tests: Vec<(usize, u32, u32, u32)>,
     action: Action,
 }
 
 impl Rule {
     /// A rule for every use of `call`.
     pub fn new(call: c_long, action: Action) -> Self {
-        Self { call, tests: Vec::new(), action }
+        // No call has the number that a wrong one becomes.
+        let number = call.try_into().unwrap_or(u32::MAX);
+        Self { tests: vec![(offset_of!(seccomp_data, nr), u32::MAX, BPF_JEQ, number)], action }
+    }
+
+    /// A rule for whatever the rules before it leave.
+    pub fn for_every_call(action: Action) -> Self {
+        Self { tests: Vec::new(), action }
+    }
+
+    fn test(mut self, argument: usize, mask: u32, jump: u32, operand: u32) -> Self {
+        // Both architectures are little-endian, so an argument starts with its lower half.
+        self.tests.push((offset_of!(seccomp_data, args) + 8 * argument, mask, jump, operand));
+        self
     }
 
     /// Only where an `int` argument has this value. The kernel ignores its upper half, so a
     /// caller could hide there from a test of all 64 bits.
     #[must_use]
-    pub fn equal(mut self, argument: usize, value: u32) -> Self {
-        self.tests.push((argument, BPF_JEQ, value));
-        self
+    pub fn equal(self, argument: usize, value: u32) -> Self {
+        self.masked(argument, u32::MAX, value)
+    }
+
+    /// Only where the bits of an `int` argument under `mask` have this value.
+    #[must_use]
+    pub fn masked(self, argument: usize, mask: u32, value: u32) -> Self {
+        self.test(argument, mask, BPF_JEQ, value)
     }
 
     /// Only where an `int` argument has any of these bits.
     #[must_use]
-    pub fn any_bit(mut self, argument: usize, bits: u32) -> Self {
-        self.tests.push((argument, BPF_JSET, bits));
-        self
+    pub fn any_bit(self, argument: usize, bits: u32) -> Self {
+        self.test(argument, u32::MAX, BPF_JSET, bits)
     }
 }
 
@@ -65,7 +82,7 @@ impl Rule {
     clippy::cast_possible_truncation,
     reason = "opcodes, offsets and one rule's length are all small"
 )]
-fn compile(rules: &[Rule], other_abis: Action) -> Result<Vec<sock_filter>> {
+fn compile(rules: &[Rule], other_abis: Action) -> Vec<sock_filter> {
     let op = |code: u32, k: u32, jt: usize, jf: usize| sock_filter {
         code: code as u16,
         jt: jt as u8,
@@ -90,22 +107,17 @@ fn compile(rules: &[Rule], other_abis: Action) -> Result<Vec<sock_filter>> {
         finish(other_abis),
     ];
     for rule in rules {
-        // Both architectures are little-endian, so an argument starts with its lower half.
-        let arguments = rule
-            .tests
-            .iter()
-            .map(|&(index, jump, k)| (offset_of!(seccomp_data, args) + 8 * index, jump, k));
-        let tests = [(offset_of!(seccomp_data, nr), BPF_JEQ, u32::try_from(rule.call)?)]
-            .into_iter()
-            .chain(arguments);
-        for (index, (offset, jump, k)) in tests.enumerate() {
-            let to_next_rule = 2 * (rule.tests.len() - index) + 1;
-            program.extend([load(offset), op(BPF_JMP | jump, k, 0, to_next_rule)]);
+        // Built from its end, as each failed test jumps over the rest.
+        let mut code = vec![finish(rule.action)];
+        for &(offset, mask, jump, k) in rule.tests.iter().rev() {
+            code.push(op(BPF_JMP | jump, k, 0, code.len()));
+            code.extend((mask != u32::MAX).then(|| op(BPF_ALU | BPF_AND, mask, 0, 0)));
+            code.push(load(offset));
         }
-        program.push(finish(rule.action));
+        program.extend(code.into_iter().rev());
     }
     program.push(finish(Action::Allow));
-    Ok(program)
+    program
 }
 
 /// Filters this thread and all that it starts. The first rule that matches decides; a call that
@@ -113,7 +125,7 @@ fn compile(rules: &[Rule], other_abis: Action) -> Result<Vec<sock_filter>> {
 ///
 /// It needs CAP_SYS_ADMIN, which spares the command `no_new_privs`.
 pub fn install(rules: &[Rule], other_abis: Action) -> Result<Option<OwnedFd>> {
-    let mut program = compile(rules, other_abis)?;
+    let mut program = compile(rules, other_abis);
     let program = libc::sock_fprog { len: program.len().try_into()?, filter: program.as_mut_ptr() };
     let notifies = rules.iter().any(|rule| rule.action == Action::Notify);
     // As runc does: older kernels otherwise slow every filtered process with Spectre mitigations.
