@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use capabilities::Ioctl;
 use nix::errno::Errno;
+use nix::poll::PollFlags;
 use nix::unistd::Pid;
 use topology::DeviceNumber;
 
@@ -16,11 +17,14 @@ const WRITE: u32 = 16;
 const RELEASE: u32 = 18;
 const INTERRUPT: u32 = 36;
 const IOCTL: u32 = 39;
+const POLL: u32 = 40;
 const CUSE_INIT: u32 = 4096;
 
 const VERSION: [u32; 2] = [7, 31];
 /// The kernel then copies nothing by the size bits of an ioctl's number.
 const UNRESTRICTED_IOCTL: u32 = 1;
+const POLL_SCHEDULE_NOTIFY: u32 = 1;
+const NOTIFY_POLL: i32 = 1;
 const IN_HEADER_SIZE: usize = 40;
 const OUT_HEADER_SIZE: usize = 16;
 const MAX_TRANSFER: u32 = 4096;
@@ -34,6 +38,10 @@ const NAME_PREFIX: &str = "gpugate-";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Handle(pub(crate) u64);
 
+/// Someone who waits in poll, and is to be woken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Waiter(u64);
+
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
     Init,
@@ -43,6 +51,7 @@ pub(crate) enum Operation {
     Read,
     Write,
     Ioctl(Handle, Ioctl),
+    Poll(Handle, Option<Waiter>),
     Release(Handle),
     /// It takes no reply.
     Interrupt,
@@ -71,6 +80,10 @@ impl Request {
                 Handle(long(body)?),
                 Ioctl { number: word(body + 12)?, argument: long(body + 16)? },
             ),
+            POLL => Operation::Poll(
+                Handle(long(body)?),
+                (word(body + 16)? & POLL_SCHEDULE_NOTIFY != 0).then_some(Waiter(long(body + 8)?)),
+            ),
             RELEASE => Operation::Release(Handle(long(body)?)),
             INTERRUPT => Operation::Interrupt,
             _ => Operation::Other,
@@ -84,6 +97,7 @@ pub(crate) enum Reply {
     Opened(Handle),
     /// An ioctl's return value.
     Returned(i32),
+    Polled(PollFlags),
 }
 
 pub(crate) fn open_channel() -> Result<File> {
@@ -139,7 +153,7 @@ impl Channel {
             .into_iter()
             .flat_map(u32::to_ne_bytes)
             .chain(format!("DEVNAME={name}\0").into_bytes());
-        Ok(self.send(&request, 0, &body.collect::<Vec<u8>>())?)
+        Ok(self.send(request.unique, 0, &body.collect::<Vec<u8>>())?)
     }
 
     pub(crate) fn receive(&self) -> io::Result<Request> {
@@ -161,18 +175,32 @@ impl Channel {
         // struct fuse_open_out and struct fuse_ioctl_out both start with the value, and are 16 bytes.
         let padded = |value: &[u8]| [value, &[0; 16][value.len()..]].concat();
         match reply {
-            Ok(Reply::Done) => self.send(request, 0, &[]),
-            Ok(Reply::Opened(handle)) => self.send(request, 0, &padded(&handle.0.to_ne_bytes())),
-            Ok(Reply::Returned(value)) => self.send(request, 0, &padded(&value.to_ne_bytes())),
-            Err(errno) => self.send(request, -(errno as i32), &[]),
+            Ok(Reply::Done) => self.send(request.unique, 0, &[]),
+            Ok(Reply::Opened(handle)) => {
+                self.send(request.unique, 0, &padded(&handle.0.to_ne_bytes()))
+            }
+            Ok(Reply::Returned(value)) => {
+                self.send(request.unique, 0, &padded(&value.to_ne_bytes()))
+            }
+            Ok(Reply::Polled(events)) => self.send(
+                request.unique,
+                0,
+                &u64::from(events.bits().cast_unsigned()).to_le_bytes(),
+            ),
+            Err(errno) => self.send(request.unique, -(errno as i32), &[]),
         }
     }
 
-    fn send(&self, request: &Request, error: i32, body: &[u8]) -> io::Result<()> {
+    /// Has a waiter poll again.
+    pub(crate) fn wake(&self, waiter: Waiter) -> io::Result<()> {
+        self.send(0, NOTIFY_POLL, &waiter.0.to_ne_bytes())
+    }
+
+    /// With no request to answer, `unique` is 0 and `error` says what the message is.
+    fn send(&self, unique: u64, error: i32, body: &[u8]) -> io::Result<()> {
         let length = u32::try_from(OUT_HEADER_SIZE + body.len()).map_err(io::Error::other)?;
         let message =
-            [&length.to_ne_bytes()[..], &error.to_ne_bytes(), &request.unique.to_ne_bytes(), body]
-                .concat();
+            [&length.to_ne_bytes()[..], &error.to_ne_bytes(), &unique.to_ne_bytes(), body].concat();
         match (&self.0).write(&message) {
             // The caller has stopped waiting.
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),

@@ -2,17 +2,24 @@
 
 mod container;
 mod cuse;
+mod doctor;
+mod grant;
 mod lease;
+mod nvidia;
 mod run;
+mod table;
 mod worker;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use capabilities::Capability;
-use clap::{Args, Parser, Subcommand};
+use capabilities::Capabilities;
+use clap::{ArgGroup, Args, Parser, Subcommand};
 
-/// Gives a command its RDMA NICs, and no others, through devices that filter ioctls.
+use crate::nvidia::TableOptions;
+
+/// Gives a command its GPUs and RDMA NICs, and no others, through devices that filter ioctls.
 #[derive(Parser)]
 #[command(version, after_help = "GPUGATE_LOG sets the log level; debug shows every request.")]
 struct Cli {
@@ -24,23 +31,39 @@ struct Cli {
 enum Action {
     /// Run a command with a lease of its own. Needs root.
     Run(RunOptions),
+    /// Say what this host lacks, and what is lost without it
+    Doctor(TableOptions),
+    /// Make the table for an NVIDIA driver from its source, and list what has changed
+    NvidiaTable(table::Options),
 }
 
 #[derive(Args)]
+#[command(group = ArgGroup::new("devices").required(true).multiple(true))]
 struct RunOptions {
+    /// An NVIDIA GPU, by minor, UUID or bus id; may be repeated
+    #[arg(long, value_name = "G", group = "devices")]
+    gpu: Vec<String>,
     /// An RDMA NIC, by node (uverbs0) or ibdev (mlx5_0); may be repeated
-    #[arg(long, value_name = "U", required = true)]
+    #[arg(long, value_name = "U", group = "devices")]
     uverbs: Vec<String>,
-    /// What the command may ask of it: verbs-query, verbs (the default), verbs-raw, verbs-devx
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    caps: Vec<Capability>,
+    /// What the command may ask of a GPU: compute and utility (the default), graphics, video, all (those four), rdma, profiling, fabric-imex-mgmt. Of a NIC: verbs-query, verbs (the default), verbs-raw, verbs-devx
+    #[arg(long, value_name = "LIST")]
+    caps: Vec<Capabilities>,
+    /// Write each request, by name and with its verdict, to this file as JSON lines
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// When the command ends, report the capabilities that it needed. Without --caps, a GPU gets `all`
+    #[arg(long)]
+    audit: bool,
+    #[command(flatten)]
+    tables: TableOptions,
     /// Check each verb and then let it run, sealed or not, as a kernel before Linux 6.10 must. The risk: a hostile program can change a verb after the check, and so use its NICs as if it had every capability
     #[arg(long)]
     allow_unsealed: bool,
     /// Have UC queues need verbs-raw, so that tests have a queue to deny on soft-RoCE
     #[arg(long, hide = true)]
     privileged_uc: bool,
-    /// Trap no ioctl, as in a container that lacks the seccomp profile; every verb is then refused
+    /// Trap no ioctl, as in a container that lacks the seccomp profile; a GPU can then only be queried, and every verb is refused
     #[arg(long)]
     cuse_only: bool,
     /// The command and its arguments
@@ -50,8 +73,12 @@ struct RunOptions {
 
 fn main() -> ExitCode {
     launch::logging::init("cused");
-    let Action::Run(options) = Cli::parse().command;
-    ExitCode::from(run::run(options).unwrap_or_else(|error| {
+    let result = match Cli::parse().command {
+        Action::Run(options) => run::run(options),
+        Action::Doctor(tables) => Ok(doctor::examine(&tables)),
+        Action::NvidiaTable(options) => table::make(&options),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
         tracing::error!("{error:#}");
         launch::FAILED
     }))

@@ -32,7 +32,7 @@ fn debians_sources_give_the_built_in_tables() {
     for branch in [535, 550] {
         let mut made = generate(&debian_source(branch)).unwrap();
         let kept = built_in(branch).find(|table| table.drivers.contains(&made.drivers[0]));
-        let kept = kept.unwrap_or_else(|| panic!("Debian has moved on to {}", made.drivers[0]));
+        let kept = kept.unwrap_or_else(|| panic!("no table lists Debian's {}; add it with `cused nvidia-table -o capabilities/tables`", made.drivers[0]));
         assert_eq!(changes(&kept, &made), [""; 0]);
         made.drivers = kept.drivers;
         let file = format!("../capabilities/tables/{}.json", made.drivers[0]);

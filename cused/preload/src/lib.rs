@@ -8,6 +8,7 @@
 
 #[cfg(shared_object)]
 mod memory;
+mod nvidia;
 mod pages;
 mod stat;
 mod sys;
@@ -15,10 +16,10 @@ mod verbs;
 
 use core::ffi::{c_int, c_ulong, c_void};
 
-pub use self::stat::{__fxstat, __fxstat64, fstat, fstat64};
+pub use self::stat::*;
 pub use self::verbs::doorbell::write;
 
-/// Seals verbs. Every other ioctl is untouched.
+/// Seals verbs, and tags NVIDIA's ioctls. Every other ioctl is untouched.
 ///
 /// # Safety
 /// That of `ioctl(2)`. Both architectures pass a variadic argument as they do a fixed one.
@@ -29,6 +30,8 @@ pub unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_voi
     sys::finish(|| unsafe {
         if request & 0xffff_ffff == verbs::IOCTL {
             sys::without_signals(|| verbs::call(fd, argument, &pages::ORDINARY))
+        } else if nvidia::is_ioctl(request) {
+            sys::without_signals(|| nvidia::call(fd, request, argument))
         } else {
             sys::ioctl(fd, request, argument)
         }

@@ -14,6 +14,7 @@ macro_rules! numbers {
 }
 
 numbers! {
+    CLOCK_GETTIME = 228, 113;
     CLOSE = 3, 57;
     FCNTL = 72, 25;
     FSTAT = 5, 80;
@@ -33,6 +34,7 @@ numbers! {
     PROCESS_VM_WRITEV = 311, 271;
     PWRITE = 18, 68;
     READLINKAT = 267, 78;
+    STATX = 332, 291;
 }
 
 pub(crate) const AT_FDCWD: usize = (-100_isize).cast_unsigned();
@@ -75,6 +77,14 @@ pub(crate) unsafe fn call<const N: usize>(number: c_long, arguments: [usize; N])
     // SAFETY: the caller's promise.
     let result = unsafe { syscall(number, at(0), at(1), at(2), at(3), at(4), at(5)) };
     usize::try_from(result).map_err(|_| errno())
+}
+
+/// The monotonic clock's seconds and nanoseconds.
+pub(crate) fn now() -> [usize; 2] {
+    let mut time = [0; 2];
+    // SAFETY: the array is a `struct timespec`.
+    let _ = unsafe { call(CLOCK_GETTIME, [1, time.as_mut_ptr() as usize]) };
+    time
 }
 
 /// A descriptor, as an argument.

@@ -87,8 +87,15 @@ pub(super) fn cover(lease: &Lease) -> Result<()> {
     }
 
     let dev = Detached::tmpfs()?;
-    nodes(lease).try_for_each(|(path, number)| make_node(&dev, path, number))?;
+    let shown = lease.shown.iter().map(|(path, number)| (path.as_str(), *number));
+    let nodes: Vec<_> = nodes(lease).chain(shown).collect();
+    nodes.iter().try_for_each(|&(path, number)| make_node(&dev, path, number))?;
     dev.attach("/dev")?;
+    // As root, NVIDIA's libraries remove a node that looks wrong to them, unless it is a mount point.
+    for (path, _) in nodes.iter().filter(|node| node.0.starts_with("nvidia")) {
+        let path = format!("/dev/{path}");
+        Detached::copy_of(&path)?.attach(&path)?;
+    }
     let flags = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NOEXEC;
     Detached::new("devpts", &["source=devpts", "ptmxmode=0666", "mode=0620"], flags)?
         .attach_new("/dev/pts")?;

@@ -7,6 +7,8 @@ use launch::mounts::{Detached, MountAttrFlags};
 use rustix::mount::{UnmountFlags, unmount};
 
 use super::mountinfo;
+use crate::lease::Lease;
+use crate::nvidia;
 
 const READ_ONLY: [&str; 5] = ["bus", "fs", "irq", "sys", "sysrq-trigger"];
 /// `bus/pci` would list every function; runtimes hide the rest too.
@@ -67,4 +69,21 @@ pub(super) fn cover_proc() -> Result<()> {
         empty.read_only()?.attach(path)?;
     }
     Ok(())
+}
+
+/// NVIDIA's driver lists every GPU in `/proc`.
+pub(super) fn hide_other_gpus(lease: &Lease) -> Result<()> {
+    let list = Path::new(nvidia::PROC).join("gpus");
+    if !list.exists() {
+        return Ok(());
+    }
+    let mut own = Vec::new();
+    for bus_id in lease.gpus.iter().flat_map(|gpus| &gpus.bus_ids) {
+        let path = list.join(bus_id.to_string());
+        own.extend(Detached::copy_if_present(&path)?.map(|mount| (mount, path)));
+    }
+    Detached::tmpfs()?.attach(&list)?;
+    own.into_iter().try_for_each(|(mount, path)| mount.attach_new(path))?;
+    // Root could otherwise suspend the driver, or change its settings, through files here.
+    Detached::copy_of(nvidia::PROC)?.read_only()?.attach(nvidia::PROC)
 }

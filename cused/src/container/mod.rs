@@ -18,6 +18,7 @@ use nix::sched::{CloneFlags, unshare};
 
 use self::cgroup::Cgroup;
 pub(crate) use self::dev::make_node;
+pub(crate) use self::profile::ioctl_rule;
 use crate::lease::Lease;
 use crate::worker::Worker;
 
@@ -55,9 +56,10 @@ impl Sandbox for Container<'_> {
         self.view.cover_sys(cgroups, command)?;
         dev::cover(self.lease)?;
         kernel_files::cover_proc()?;
+        kernel_files::hide_other_gpus(self.lease)?;
         add_preload().context("cannot add the preload")?;
 
-        let trapped = self.worker.map_or(&[][..], |_| &self.lease.devices);
+        let trapped = self.worker.map(|_| self.lease);
         let listener = seccomp::install(&profile::rules(trapped), profile::OTHER_ABIS)?;
         if let Some((worker, listener)) = self.worker.zip(listener) {
             worker.listen_to(&listener)?;
@@ -70,6 +72,11 @@ impl Sandbox for Container<'_> {
     fn clean_up(&self) {
         self.cgroup.remove();
     }
+}
+
+/// Fails unless a container's devices can be limited here.
+pub(crate) fn try_device_rules() -> Result<()> {
+    Cgroup::create(&[]).map(drop)
 }
 
 /// A file in `/etc` reaches even a process that clears its environment.

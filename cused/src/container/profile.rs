@@ -1,9 +1,11 @@
 //! The seccomp profile: gpugate's own rules, and what a runtime's default profile refuses.
 
+use capabilities::Driver;
+use capabilities::nvidia::Numbers;
 use launch::seccomp::{Action, Rule};
 use nix::errno::Errno;
 
-use crate::lease::Device;
+use crate::lease::Lease;
 
 /// 32-bit calls have other numbers, and would pass every rule.
 pub(super) const OTHER_ABIS: Action = Action::Refuse(Errno::ENOSYS);
@@ -37,16 +39,23 @@ const FORBIDDEN: &[libc::c_long] = &[
     libc::SYS_userfaultfd,
 ];
 
-#[allow(clippy::cast_possible_truncation, reason = "these constants are ints to the kernel")]
-pub(super) fn rules(trapped: &[Device]) -> Vec<Rule> {
-    let ioctl = |number, action| Rule::new(libc::SYS_ioctl, action).equal(1, number);
-    let mut numbers: Vec<u32> =
-        trapped.iter().flat_map(|device| device.driver.ioctls()).copied().collect();
-    numbers.sort_unstable();
-    numbers.dedup();
+pub(crate) fn ioctl_rule(numbers: Numbers, action: Action) -> Rule {
+    let rule = Rule::new(libc::SYS_ioctl, action).masked(1, numbers.mask, numbers.value);
+    if numbers.any_of == 0 { rule } else { rule.any_bit(1, numbers.any_of) }
+}
 
-    let mut rules: Vec<Rule> =
-        numbers.into_iter().map(|number| ioctl(number, Action::Notify)).collect();
+/// With a lease, every ioctl that its drivers act on is trapped.
+#[allow(clippy::cast_possible_truncation, reason = "these constants are ints to the kernel")]
+pub(super) fn rules(lease: Option<&Lease>) -> Vec<Rule> {
+    let ioctl = |number, action| Rule::new(libc::SYS_ioctl, action).equal(1, number);
+    let mut rules = Vec::new();
+    if lease.is_some_and(Lease::has_nic) {
+        rules.extend(Driver::Verbs.ioctls().iter().map(|&number| ioctl(number, Action::Notify)));
+    }
+    if let Some(gpus) = lease.and_then(|lease| lease.gpus.as_ref()) {
+        let trapped = gpus.filter.abi().trapped();
+        rules.extend(trapped.into_iter().map(|numbers| ioctl_rule(numbers, Action::Notify)));
+    }
     rules.extend([
         sysfsd::refuse_rdma_netlink(),
         // With the worker gone, a listener of its own would let the container approve itself.

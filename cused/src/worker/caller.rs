@@ -1,6 +1,6 @@
 //! The thread that made a request, while it waits for the answer.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::IoSliceMut;
 use std::os::fd::{OwnedFd, RawFd};
 
@@ -19,7 +19,11 @@ pub(super) fn errno(error: rustix::io::Errno) -> Errno {
     Errno::from_raw(error.raw_os_error())
 }
 
-#[derive(Clone, Copy)]
+pub(crate) fn has_thread_pidfds() -> bool {
+    pidfd_open(rustix::process::getpid(), PIDFD_THREAD).is_ok()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Caller(pub(super) Pid);
 
 impl Memory for Caller {
@@ -32,6 +36,26 @@ impl Memory for Caller {
 }
 
 impl Caller {
+    /// Its address space, for writing.
+    pub(super) fn memory(self) -> Result<File, Errno> {
+        let file = File::options().write(true).open(format!("/proc/{}/mem", self.0));
+        file.map_err(|error| Errno::try_from(error).unwrap_or(Errno::ESRCH))
+    }
+
+    pub(super) fn exists(self) -> bool {
+        fs::exists(format!("/proc/{}", self.0)).unwrap_or(true)
+    }
+
+    /// The first thread of its process.
+    pub(super) fn process(self) -> Option<Self> {
+        self.field("status", "Tgid:", 10).map(Pid::from_raw).map(Self)
+    }
+
+    pub(super) fn descriptors(self) -> impl Iterator<Item = RawFd> {
+        let entries = fs::read_dir(format!("/proc/{}/fd", self.0)).into_iter().flatten();
+        entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+    }
+
     /// What one of its descriptors is. This takes no reference, and asks no filesystem's daemon.
     pub(super) fn stat(self, fd: RawFd) -> Result<Statx, Errno> {
         let path = format!("/proc/{}/fd/{fd}", self.0);
@@ -55,7 +79,7 @@ impl Caller {
         let pidfd = match open(self.0.as_raw(), PIDFD_THREAD) {
             // An older kernel offers only the first thread's descriptors, which others usually share.
             Err(Errno::EINVAL) => {
-                open(self.field("status", "Tgid:", 10).ok_or(Errno::ESRCH)?, PidfdFlags::empty())
+                open(self.process().ok_or(Errno::ESRCH)?.0.as_raw(), PidfdFlags::empty())
             }
             result => result,
         };

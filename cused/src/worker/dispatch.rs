@@ -1,92 +1,80 @@
 //! The one way from a request to its verdict, for both transports and every driver.
 
-use std::collections::HashSet;
-use std::fmt::Display;
-use std::sync::{Mutex, PoisonError};
-
 use anyhow::Result;
-use capabilities::{Denial, Ioctl, Policy, Verdict};
+use capabilities::Capability::{self, Verbs, VerbsDevx, VerbsQuery, VerbsRaw};
+use capabilities::{Capabilities, Denial, Policy, Verdict};
 use nix::errno::Errno;
 
-use super::caller::Caller;
+use super::journal::{Entry, Fate, Journal};
+use super::nvidia::Forwarder;
+use super::request::Request;
 use super::seals::Seals;
-use crate::lease::{Device, Lease};
-
-/// Each different denial is logged once, up to this many, so that no lease can fill the log.
-const MAX_LOGGED: usize = 256;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Transport {
-    Cuse,
-    Seccomp,
-}
+use crate::lease::{Driver, Lease};
 
 /// What a transport is to do with a request.
 #[derive(Clone, Copy)]
 pub(super) enum Outcome {
     Fail(Errno),
+    /// It is done, and the ioctl gives this.
+    Return(i32),
     /// Let the caller's own thread run it on the real file. Never for CUSE, which cannot.
     Continue,
 }
 
-pub(super) struct Dispatcher {
+pub(super) struct Dispatcher<'a> {
     policy: Policy,
     seals: Seals,
-    logged: Mutex<HashSet<String>>,
+    nvidia: Option<Forwarder<'a>>,
+    pub(super) journal: Journal,
 }
 
-impl Dispatcher {
-    pub(super) fn new(lease: &Lease) -> Result<Self> {
-        Ok(Self { policy: lease.policy, seals: Seals::new()?, logged: Mutex::default() })
+impl<'a> Dispatcher<'a> {
+    pub(super) fn new(lease: &'a Lease, journal: Journal) -> Result<Self> {
+        let nvidia = lease.gpus.as_ref().map(|gpus| Forwarder::new(&gpus.filter));
+        Ok(Self { policy: lease.policy, seals: Seals::new()?, nvidia, journal })
     }
 
-    pub(super) fn dispatch(
-        &self,
-        transport: Transport,
-        device: &Device,
-        caller: Caller,
-        ioctl: Ioctl,
-    ) -> Outcome {
-        let policy = match transport {
-            Transport::Seccomp => self.policy,
-            // Nothing runs in the caller, so a seal would cure no denial.
-            Transport::Cuse => self.policy.unsealed(),
-        };
-        let decision = device.driver.apply(policy, ioctl, &self.seals.memory(caller));
-        let request = format_args!("{} on /dev/{}", decision.request, device.path);
-        match decision.verdict {
-            Verdict::InCaller if transport == Transport::Seccomp => {
-                tracing::debug!("allowed {request}");
-                Outcome::Continue
-            }
+    pub(super) fn dispatch(&self, request: &Request<'_>) -> Outcome {
+        match (request.device.driver, &self.nvidia) {
+            (Driver::Verbs, _) => self.verb(request),
+            (Driver::Nvidia(node), Some(nvidia)) => nvidia.serve(request, node, &self.journal),
+            (Driver::Nvidia(_), None) => Outcome::Fail(Errno::ENODEV),
+        }
+    }
+
+    fn verb(&self, request: &Request<'_>) -> Outcome {
+        // Over CUSE nothing runs in the caller, so a seal would cure no denial.
+        let policy = if request.is_trapped() { self.policy } else { self.policy.unsealed() };
+        let memory = self.seals.memory(request.caller);
+        let decision = capabilities::Driver::Verbs.apply(policy, request.ioctl, &memory);
+        let (fate, outcome) = match decision.verdict {
+            Verdict::InCaller if request.is_trapped() => (
+                Fate::InCaller,
+                request.promote_own().map_or_else(Outcome::Fail, |()| Outcome::Continue),
+            ),
             Verdict::InCaller => {
-                self.log_denial(
-                    request,
-                    "it must run in the caller, and the container lacks gpugate's seccomp profile",
-                );
-                Outcome::Fail(Errno::EPERM)
+                let why =
+                    "it must run in the caller, and the container lacks gpugate's seccomp profile";
+                (Fate::Denied(why.to_owned()), Outcome::Fail(Errno::EPERM))
             }
             Verdict::Deny(denial) => {
-                if denial == Denial::Unsealable {
-                    // Routine: the library asks again in another form.
-                    tracing::debug!("denied {request}: {denial}");
-                } else {
-                    self.log_denial(request, denial);
-                }
-                Outcome::Fail(Errno::from_raw(denial.errno()))
+                let fate =
+                    if denial == Denial::Unsealable { Fate::TurnedAway } else { Fate::Denied };
+                (fate(denial.to_string()), Outcome::Fail(Errno::from_raw(denial.errno())))
             }
-        }
+        };
+        let needs = if self.journal.audits() { least_for_verb(request) } else { &[] };
+        self.journal.record(&Entry { request, name: &decision.request, needs, fate });
+        outcome
     }
+}
 
-    pub(super) fn log_denial(&self, request: impl Display, why: impl Display) {
-        let line = format!("denied {request}: {why}");
-        let mut logged = self.logged.lock().unwrap_or_else(PoisonError::into_inner);
-        if logged.len() == MAX_LOGGED || !logged.insert(line.clone()) {
-            return tracing::debug!("{line}");
-        }
-        tracing::warn!("{line}");
-        if logged.len() == MAX_LOGGED {
-            tracing::warn!("further denials are logged only with GPUGATE_LOG=debug");
-        }
-    }
+/// The least capability that would allow a verb, if any would.
+fn least_for_verb(request: &Request<'_>) -> &'static [Capability] {
+    let allows = |one: &&Capability| {
+        let granted = Capabilities::default().with(**one);
+        let decision = capabilities::Driver::Verbs.decide(granted, request.ioctl, &request.caller);
+        matches!(decision.verdict, Verdict::InCaller | Verdict::Deny(Denial::Unsealable))
+    };
+    [VerbsQuery, Verbs, VerbsRaw, VerbsDevx].iter().find(allows).map_or(&[], std::slice::from_ref)
 }

@@ -5,6 +5,7 @@
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use capabilities::Ioctl;
+use launch::seccomp::{self, Action, Rule};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
@@ -15,31 +16,56 @@ use super::dispatch::Outcome;
 /// Linux 6.6. It runs the worker on the caller's CPU, which saves most of a round trip.
 const SYNC_WAKE_UP: u64 = 1;
 
+/// The preload puts this in the upper half of the first argument that `ioctl` does not use.
+const TAGGED: u64 = 0x6770_7567;
+
+/// Those three arguments, in which no two calls of a thread agree.
+pub(super) type Tag = [u64; 3];
+
 /// An ioctl whose thread waits for an answer.
 pub(super) struct Notification {
     id: u64,
     pub(super) caller: Caller,
     pub(super) fd: RawFd,
     pub(super) ioctl: Ioctl,
+    pub(super) tag: Option<Tag>,
 }
 
 pub(super) struct Listener(OwnedFd);
 
+fn wake_at_once(listener: &OwnedFd) -> bool {
+    // SAFETY: the argument is a value.
+    unsafe {
+        libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) == 0
+    }
+}
+
+/// Fails unless a listener can be made here, and says whether it has SYNC_WAKE_UP.
+pub(crate) fn try_listener() -> anyhow::Result<bool> {
+    // The filter ends with its thread.
+    let on_a_thread = std::thread::spawn(|| {
+        rustix::thread::set_no_new_privs(true)?;
+        let listener =
+            seccomp::install(&[Rule::new(libc::SYS_ptrace, Action::Notify)], Action::Allow)?;
+        Ok(listener.as_ref().is_some_and(wake_at_once))
+    });
+    on_a_thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 impl Listener {
     pub(super) fn new(fd: OwnedFd) -> Self {
-        // SAFETY: the argument is a value. An older kernel refuses it, and is only slower.
-        unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+        // An older kernel refuses, and is only slower.
+        wake_at_once(&fd);
         Self(fd)
     }
 
     /// # Safety
     /// `T` must be the struct that `request` takes.
-    unsafe fn call<T>(&self, request: libc::Ioctl, argument: &mut T) -> nix::Result<()> {
+    unsafe fn call<T>(&self, request: libc::Ioctl, argument: &mut T) -> nix::Result<i32> {
         // SAFETY: the caller's promise.
         Errno::result(unsafe {
             libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument))
         })
-        .map(drop)
     }
 
     /// The next call, or `None` once no process has the filter.
@@ -50,13 +76,14 @@ impl Listener {
             let mut raw = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
             // SAFETY: RECV takes a zeroed `seccomp_notif`.
             match unsafe { self.call(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut raw) } {
-                Ok(()) => {
-                    let [fd, number, argument, ..] = raw.data.args;
+                Ok(_) => {
+                    let [fd, number, argument, tag @ ..] = raw.data.args;
                     let (caller, ioctl) = (
                         Caller(Pid::from_raw(raw.pid.cast_signed())),
                         Ioctl { number: number as u32, argument },
                     );
-                    return Ok(Some(Notification { id: raw.id, caller, fd: fd as RawFd, ioctl }));
+                    let (fd, tag) = (fd as RawFd, Some(tag).filter(|tag| tag[0] >> 32 == TAGGED));
+                    return Ok(Some(Notification { id: raw.id, caller, fd, ioctl, tag }));
                 }
                 Err(Errno::ENOENT) if self.has_hung_up()? => return Ok(None),
                 // A signal took the call back.
@@ -78,18 +105,20 @@ impl Listener {
         unsafe { self.call(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { notification.id }) }.is_ok()
     }
 
-    /// Puts `file` in the place of the descriptor that the call was made on.
-    pub(super) fn replace_fd(
+    /// Gives the caller `file`, in the place of a descriptor or as a new one, and returns its number.
+    pub(super) fn add_fd(
         &self,
         notification: &Notification,
         file: BorrowedFd<'_>,
+        replacing: Option<RawFd>,
         close_on_exec: bool,
-    ) -> nix::Result<()> {
+    ) -> nix::Result<RawFd> {
+        let flags = replacing.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD);
         let mut raw = libc::seccomp_notif_addfd {
             id: notification.id,
-            flags: libc::SECCOMP_ADDFD_FLAG_SETFD.try_into().or(Err(Errno::EINVAL))?,
+            flags: flags.try_into().or(Err(Errno::EINVAL))?,
             srcfd: file.as_raw_fd().cast_unsigned(),
-            newfd: notification.fd.cast_unsigned(),
+            newfd: replacing.unwrap_or(0).cast_unsigned(),
             newfd_flags: if close_on_exec { libc::O_CLOEXEC.cast_unsigned() } else { 0 },
         };
         // SAFETY: ADDFD takes a `seccomp_notif_addfd`.
@@ -100,6 +129,7 @@ impl Listener {
         let mut raw = libc::seccomp_notif_resp { id: notification.id, val: 0, error: 0, flags: 0 };
         match outcome {
             Outcome::Fail(errno) => raw.error = -(errno as i32),
+            Outcome::Return(value) => raw.val = value.into(),
             Outcome::Continue => {
                 raw.flags =
                     libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE.try_into().or(Err(Errno::EINVAL))?
@@ -111,7 +141,7 @@ impl Listener {
                 Err(Errno::EINTR) => {}
                 // The caller has stopped waiting.
                 Err(Errno::ENOENT) => return Ok(()),
-                result => return result,
+                result => return result.map(drop),
             }
         }
     }

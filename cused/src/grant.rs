@@ -1,0 +1,165 @@
+//! From the devices and capabilities that were asked for to a lease.
+
+use std::os::fd::OwnedFd;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use capabilities::nvidia::{Filter, Node};
+use capabilities::{Capabilities, Capability, Policy};
+use topology::{DeviceNumber, Snapshot};
+
+use crate::cuse::Channel;
+use crate::lease::{Device, Driver, Gpus, Lease};
+use crate::nvidia::{self, Module, TableOptions};
+use crate::worker;
+
+pub(crate) const IMAGE_VARIABLE: &str = "NVIDIA_DRIVER_CAPABILITIES";
+
+/// The files that a lease's worker takes over.
+#[derive(Default)]
+pub(crate) struct Holdings {
+    /// Those of the lease's devices, in order.
+    pub(crate) channels: Vec<Channel>,
+    /// The driver lets a process use a GPU only while that has it open.
+    pub(crate) gpus: Vec<OwnedFd>,
+}
+
+/// What a lease with a GPU gets, of what the operator has named and the image asks for.
+pub(crate) fn gpu_capabilities(
+    named: Capabilities,
+    image: &str,
+    has_nic: bool,
+) -> Result<Capabilities> {
+    let asked: Capabilities =
+        image.parse().map_err(|cause| anyhow!("{IMAGE_VARIABLE}: {cause}"))?;
+    let mut granted = named.for_gpu(asked);
+    if has_nic {
+        granted = granted.with(Capability::Rdma);
+    }
+    ensure!(
+        Capabilities::ALL.iter().any(|one| granted.has(one)),
+        "{IMAGE_VARIABLE} asks for {asked}, none of which --caps allows; change either"
+    );
+    let adds_nothing = [Capability::Display, Capability::Ngx, Capability::Compat32];
+    let refused = asked.iter().filter(|&one| !granted.has(one) && !adds_nothing.contains(&one));
+    let refused: Capabilities = refused.collect();
+    if refused != Capabilities::default() {
+        tracing::warn!("{IMAGE_VARIABLE} cannot grant {refused}; name that in --caps");
+    }
+    Ok(granted)
+}
+
+/// Makes a CUSE node for each of the snapshot's devices.
+pub(crate) fn grant(
+    snapshot: &mut Snapshot,
+    policy: Policy,
+    tables: &TableOptions,
+) -> Result<(Lease, Holdings)> {
+    let lease = Lease {
+        policy,
+        devices: Vec::new(),
+        gpus: None,
+        passed_through: Vec::new(),
+        shown: Vec::new(),
+    };
+    let mut grant = Grant { lease, holdings: Holdings::default() };
+    grant.add_nics(snapshot)?;
+    if !snapshot.gpus().is_empty() {
+        grant.add_gpus(snapshot, tables)?;
+    }
+    Ok((grant.lease, grant.holdings))
+}
+
+struct Grant {
+    lease: Lease,
+    holdings: Holdings,
+}
+
+impl Grant {
+    /// Gives the numbers of the node that stands in for the device.
+    fn add(&mut self, path: String, driver: Driver, real: DeviceNumber) -> Result<DeviceNumber> {
+        let (channel, node) = Channel::register()?;
+        self.lease.devices.push(Device { path, driver, real, node });
+        self.holdings.channels.push(channel);
+        Ok(node)
+    }
+
+    /// Also has the snapshot show the nodes' numbers.
+    fn add_nics(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+        let (nics, policy) = (snapshot.verbs_devices(), self.lease.policy);
+        ensure!(
+            nics.len() == snapshot.ibdevs().count(),
+            "an RDMA device has no uverbs node; run `modprobe ib_uverbs`"
+        );
+        if !nics.is_empty() && !policy.allow_unsealed {
+            worker::require_seals().context("cannot lease a NIC")?;
+        }
+        for nic in nics {
+            let real = nic
+                .number
+                .with_context(|| format!("sysfs gives no device numbers for {}", nic.name))?;
+            let node = self.add(format!("infiniband/{}", nic.name), Driver::Verbs, real)?;
+            snapshot.renumber(&nic, node);
+        }
+        if self.lease.has_nic() && policy.granted.has(Capability::Verbs) {
+            let rdma_cm =
+                snapshot.rdma_cm().map(|number| ("infiniband/rdma_cm".to_owned(), number));
+            self.lease.passed_through.extend(rdma_cm);
+        }
+        Ok(())
+    }
+
+    fn add_gpus(&mut self, snapshot: &Snapshot, tables: &TableOptions) -> Result<()> {
+        let Module { version, .. } = Module::loaded()?;
+        let choice = tables.choose(&version)?;
+        if choice.version != version {
+            tracing::warn!(
+                "no table lists NVIDIA's driver {version}; using the table of {}",
+                choice.version
+            );
+        }
+        let abi = choice.abi()?;
+        let minors = snapshot.gpus().iter().map(|gpu| {
+            let minor = gpu
+                .minor
+                .with_context(|| format!("NVIDIA's driver does not serve the GPU {}", gpu.bus_id));
+            Ok(minor?.0)
+        });
+        let minors: Vec<u32> = minors.collect::<Result<_>>()?;
+        let (gpus, files) = nvidia::open_gpus(&abi, &minors)?;
+        self.holdings.gpus = files;
+
+        self.add("nvidiactl".to_owned(), Driver::Nvidia(Node::Control), nvidia::CONTROL)?;
+        for gpu in &gpus {
+            self.add(
+                format!("nvidia{}", gpu.minor),
+                Driver::Nvidia(Node::Gpu),
+                nvidia::gpu_number(gpu.minor),
+            )?;
+        }
+        if let Some(major) = nvidia::major_of("nvidia-uvm") {
+            self.add(
+                "nvidia-uvm".to_owned(),
+                Driver::Nvidia(Node::Uvm),
+                DeviceNumber { major, minor: 0 },
+            )?;
+            // The preload also learns the real major from it.
+            self.lease
+                .shown
+                .push(("nvidia-uvm-tools".to_owned(), DeviceNumber { major, minor: 1 }));
+        } else {
+            tracing::warn!(
+                "nvidia-uvm is not loaded, and CUDA needs it; run `modprobe nvidia-uvm`"
+            );
+        }
+        let granted = self.lease.policy.granted;
+        if granted.has(Capability::FabricImexMgmt) {
+            self.lease.passed_through.extend(nvidia::imex_node());
+        }
+        self.lease.gpus = Some(Gpus {
+            driver: version,
+            bus_ids: snapshot.gpus().iter().map(|gpu| gpu.bus_id).collect(),
+            filter: Filter::new(abi, granted, gpus),
+        });
+        Ok(())
+    }
+}
