@@ -1,0 +1,107 @@
+//! Tables, capabilities, the trace, the audit, the doctor and the script for real GPUs.
+
+use integration::sh;
+
+use crate::{LEASE, four_gpus, quietly, simulate};
+
+#[test]
+fn an_unlisted_driver_is_refused_until_it_is_allowed_or_has_a_table() {
+    let client = "gpu-client share";
+    simulate("4 550 version=550.170.01");
+    let cures = [
+        "no table lists NVIDIA's driver 550.170.01",
+        "`cused nvidia-table",
+        "--allow-unlisted-driver",
+    ];
+    sh(&format!("{LEASE} true")).ends(125, &cures);
+    assert!(sh("cused doctor").ends(1, &[]).stdout.contains(cures[0]));
+    sh(&format!("cused run --gpu 1 --allow-unlisted-driver -- {client}"))
+        .ends(0, &["the table of 550.163.01"]);
+
+    simulate("4 550 version=600.10");
+    sh("cused run --gpu 1 --allow-unlisted-driver -- true").ends(125, &["its branch", cures[1]]);
+    let tables = concat!(env!("CARGO_MANIFEST_DIR"), "/../capabilities/tables");
+    quietly(&format!(
+        "mkdir -p /tmp/tables; sed s/550.163.01/600.10/ {tables}/550.163.01.json >/tmp/tables/new.json"
+    ));
+    assert!(
+        quietly(&format!("cused run --gpu 1 --nvidia-tables /tmp/tables -- {client}"))
+            .contains("shared")
+    );
+}
+
+#[test]
+fn an_image_chooses_capabilities_within_the_operators() {
+    four_gpus();
+    let granted = |image: &str, options: &str| {
+        let run = format!(
+            "NVIDIA_DRIVER_CAPABILITIES={image} cused run --gpu 1 {options} --trace /tmp/trace -- true"
+        );
+        sh(&format!("{run}; head -1 /tmp/trace | cut -d '\"' -f 10"))
+    };
+    assert_eq!(granted("", "").ok(), "compute,utility\n");
+    assert_eq!(granted("video,display", "").ok(), "video\n");
+    let narrowed = granted("all,profiling", "--caps utility,video,rdma");
+    assert_eq!(
+        narrowed.ends(0, &["cannot grant compute,graphics,profiling"]).stdout,
+        "utility,video,rdma\n"
+    );
+    granted("cuda", "").ends(125, &["NVIDIA_DRIVER_CAPABILITIES: \"cuda\" is not a capability"]);
+    granted("compute", "--caps video").ends(125, &["none of which --caps allows"]);
+    sh("cused run --gpu 7 -- true").ends(125, &["there is no GPU \"7\""]);
+}
+
+#[test]
+fn the_trace_names_each_request_and_the_audit_what_was_needed() {
+    four_gpus();
+    sh("cused run --gpu 0000:45:00.0 --trace /tmp/trace --audit -- gpu-client memory").ends(
+        0,
+        &[
+            "audit: rdma for NV_ESC_EXPORT_TO_DMABUF_FD, which was denied",
+            "audit: the command needed --caps compute,rdma\n",
+        ],
+    );
+    let trace = quietly(r#"sed 's/"thread":[0-9]*,//' /tmp/trace"#);
+    for line in [
+        r#"{"format":"gpugate-trace","version":1,"capabilities":"compute,utility,graphics,video","nvidia_driver":"550.163.01"}"#,
+        r#"{"device":"nvidiactl","request":"NV01_DEVICE_0","verdict":"forwarded","status":"0x0"}"#,
+        r#"{"device":"nvidia1","request":"NV_ESC_RM_ALLOC_MEMORY (NV01_MEMORY_SYSTEM_OS_DESCRIPTOR)","verdict":"in-caller"}"#,
+        r#"{"device":"nvidia1","request":"NV_ESC_EXPORT_TO_DMABUF_FD","verdict":"denied","why":"it needs the capability rdma"}"#,
+    ] {
+        assert!(trace.lines().any(|found| found == line), "{line} is not in:\n{trace}");
+    }
+    sh("cused run --gpu GPU-22222222-2222-2222-2222-222222222200 --uverbs rxe0 --audit -- sh -c 'nvidia-smi -L && ibv_devinfo'")
+        .ends(0, &["audit: the command needed --caps verbs-query,utility\n"]);
+    sh("cused run --gpu 1 --trace /nowhere/trace -- true")
+        .ends(125, &["cannot write the trace to /nowhere/trace"]);
+}
+
+#[test]
+fn the_doctor_finds_the_gpus_and_a_missing_cuse() {
+    four_gpus();
+    let report = quietly("cused doctor");
+    for line in ["ok       a table for 550.163.01\n", "ok       GPU 3\n", "ok       SYNC_WAKE_UP"] {
+        assert!(report.contains(line), "{report}");
+    }
+    let report =
+        sh("unshare -m sh -c 'mount -t tmpfs none /dev; cused doctor'").ends(1, &[]).stdout;
+    assert!(
+        report.contains("FAILED   CUSE: cannot open /dev/cuse") && report.contains("modprobe cuse"),
+        "{report}"
+    );
+}
+
+/// The simulated GPUs run no kernels, so the script is told to stop short of that.
+#[test]
+fn the_script_for_real_gpus_leaves_a_trace_to_send() {
+    four_gpus();
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/check-gpu/run");
+    let output = quietly(&format!("cd /tmp; CUDA_CHECK='cuda-client name' {script} 1"));
+    assert!(
+        output.contains("ok      CUDA, in a lease\n") && !output.contains("FAILED"),
+        "{output}"
+    );
+    quietly(
+        "tar -xOf /tmp/gpugate-check.tar.gz gpugate-check/cuda.trace | grep -q UVM_REGISTER_GPU",
+    );
+}

@@ -1,0 +1,30 @@
+//! Signals, slow calls and poll.
+
+use crate::{CUSE_ONLY, LEASE, count, four_gpus, quietly};
+
+/// cused never asks for WAIT_KILLABLE_RECV, which runc cannot give.
+#[test]
+fn under_a_storm_of_signals_each_ioctl_runs_once() {
+    four_gpus();
+    quietly(&format!("{LEASE} gpu-client storm 500"));
+    assert_eq!(["class 0x40", "class 0x71"].map(count), [500, 500]);
+}
+
+#[test]
+fn a_slow_ioctl_holds_up_no_other_and_runs_once_though_its_caller_is_stopped() {
+    for command in [format!("{LEASE} gpu-client slow stop"), format!("{CUSE_ONLY} gpu-client slow")]
+    {
+        four_gpus();
+        assert_eq!(quietly(&command), "held: 1\n");
+        assert_eq!(count("control 0x20800131"), 1, "{command}");
+    }
+}
+
+#[test]
+fn poll_waits_for_the_drivers_events() {
+    four_gpus();
+    for prefix in ["", LEASE, CUSE_ONLY] {
+        let output = quietly(&format!("{prefix} gpu-client event"));
+        assert_eq!(output, "new: 0\nbefore: 0\nafter: 1\nbefore: 0\nafter: 1\n", "{prefix}");
+    }
+}
