@@ -93,7 +93,8 @@ impl From<BusId> for String {
 pub struct Minor(pub u32);
 
 /// A character device's numbers, as in a `dev` file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct DeviceNumber {
     /// The driver's number.
     pub major: u32,

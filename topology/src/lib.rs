@@ -31,6 +31,7 @@ mod nvidia;
 mod output;
 mod path;
 mod presets;
+pub mod remap;
 mod selection;
 mod snapshot;
 mod source;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use crate::cpu::Cpu;
 use crate::error::Result;
 use crate::gpu::Gpu;
-use crate::ids::DeviceNumber;
+use crate::ids::{BusId, DeviceNumber};
 use crate::inventory::{Class, Inventory, Role};
 use crate::node::{Dir, Node};
 use crate::selection::Selection;
@@ -49,6 +49,12 @@ pub struct VerbsDevice {
     pub name: String,
     /// What its `dev` file says.
     pub number: Option<DeviceNumber>,
+    /// The ibdev that it serves.
+    pub ibdev: Option<String>,
+    /// That one's node GUID.
+    pub guid: Option<String>,
+    /// Its function. Soft-RoCE has none.
+    pub bus_id: Option<BusId>,
     dir: String,
 }
 
@@ -120,12 +126,44 @@ impl Snapshot {
 
     /// The NICs' uverbs nodes.
     pub fn verbs_devices(&self) -> Vec<VerbsDevice> {
-        let device = |(name, dir): (&str, &str)| VerbsDevice {
-            name: name.to_owned(),
-            number: self.number_of(dir),
-            dir: dir.to_owned(),
+        let device = |(name, dir): (&str, &str)| {
+            let ibdev = self.inventory.ibdev_of(&self.sys, dir).ok().flatten();
+            let at = ibdev.as_ref().and_then(|ibdev| self.inventory.find(Class::Ibdev, ibdev));
+            VerbsDevice {
+                name: name.to_owned(),
+                number: self.number_of(dir),
+                guid: at
+                    .and_then(|at| self.sys.text(&path::join(at, "node_guid")))
+                    .map(str::to_owned),
+                ibdev,
+                bus_id: self.inventory.function_of(dir).map(|function| function.0),
+                dir: dir.to_owned(),
+            }
         };
         self.inventory.of(Class::Verbs).map(device).collect()
+    }
+
+    /// A function's vendor and device, as in `10de:2330`.
+    pub fn pci_id(&self, id: BusId) -> Option<String> {
+        self.inventory.functions.get(&id).map(|function| function.id.to_string())
+    }
+
+    /// Gives uverbs nodes other names, all at once, so that two may swap theirs.
+    pub fn rename(&mut self, names: &[(VerbsDevice, String)]) -> Result<()> {
+        let mut take =
+            |device: &VerbsDevice| self.sys.make(path::parent(&device.dir)).0.remove(&device.name);
+        let nodes: Vec<Option<Node>> = names.iter().map(|(device, _)| take(device)).collect();
+        for ((device, name), node) in names.iter().zip(nodes) {
+            path::check_name(name).map_err(crate::Error::new)?;
+            let Some(Node::Dir(mut dir)) = node else { continue };
+            if let Some(uevent) = dir.text("uevent") {
+                let uevent = uevent.replace(&format!("/{}", device.name), &format!("/{name}"));
+                dir.set_line("uevent", uevent);
+            }
+            self.sys.add(&path::join(path::parent(&device.dir), name), Node::Dir(dir));
+        }
+        self.inventory = Inventory::take(&self.sys)?;
+        Ok(())
     }
 
     /// The numbers of `/dev/infiniband/rdma_cm`, if the machine has it.

@@ -1,0 +1,224 @@
+//! A lease's devices as its job knows them, and how they map onto others at a restore.
+
+mod pairing;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::pairing::{Device, pair};
+use crate::catalog::PciId;
+use crate::error::{Error, Result, bail};
+use crate::ids::{BusId, DeviceNumber, Minor};
+use crate::{input, output};
+
+const FORMAT: &str = "gpugate-manifest";
+const VERSION: u32 = 1;
+const MAX_BYTES: usize = 1 << 20;
+/// The minors above are the driver's own nodes.
+const GPU_MINORS: u32 = 248;
+const GPU_INSTANCES: u32 = 32;
+
+/// What a restore needs to know of a lease.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Manifest {
+    /// The version of NVIDIA's driver, if the lease had a GPU.
+    pub driver: Option<String>,
+    /// By name.
+    pub capabilities: Vec<String>,
+    /// Its GPUs.
+    pub gpus: Vec<GpuRecord>,
+    /// Its NICs.
+    pub nics: Vec<NicRecord>,
+    /// What CRIU's images leave out, if there are any.
+    pub job: Option<JobRecord>,
+}
+
+/// A GPU of a lease.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GpuRecord {
+    /// The one that the job sees.
+    pub minor: Minor,
+    /// The one that the host sees.
+    pub host_minor: Minor,
+    /// PCI vendor and device, as in `10de:2330`.
+    pub pci_id: String,
+    /// Its function.
+    pub bus_id: BusId,
+    /// The driver's number for it.
+    pub gpu_id: u32,
+    /// The one that the job sees.
+    pub device_instance: u32,
+    /// Zero, but under SLI.
+    pub subdevice_instance: u32,
+    /// As nvidia-smi prints it.
+    pub uuid: String,
+}
+
+/// An RDMA NIC of a lease.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NicRecord {
+    /// The node that the job sees, as in `uverbs0`.
+    pub node: String,
+    /// The numbers that the job sees for it. libibverbs remembers them.
+    pub number: DeviceNumber,
+    /// The node that the host sees.
+    pub host_node: String,
+    /// Its ibdev.
+    pub ibdev: String,
+    /// Its node GUID.
+    pub guid: Option<String>,
+    /// PCI vendor and device. Soft-RoCE has none.
+    pub pci_id: Option<String>,
+}
+
+/// A dumped job's ties to its surroundings.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct JobRecord {
+    /// CRIU's names for its three standard streams, which a restore replaces with its own.
+    pub streams: [Option<String>; 3],
+    /// The first of a run of pids that the job does not use, for CRIU itself.
+    pub spare_pid: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Document {
+    format: String,
+    version: u32,
+    driver: Option<String>,
+    capabilities: Vec<String>,
+    gpus: Vec<GpuRecord>,
+    nics: Vec<NicRecord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    job: Option<JobRecord>,
+}
+
+impl Manifest {
+    /// Reads a manifest's file.
+    pub fn load(file: &Path) -> Result<Self> {
+        input::read_text(file)
+            .and_then(|text| Self::from_json(&text))
+            .map_err(|error| error.in_file(file))
+    }
+
+    /// Writes its file. Whatever happens, `file` is then either whole or as it was.
+    pub fn save(&self, file: &Path) -> Result<()> {
+        output::save(file, self.to_json()?.as_bytes())
+    }
+
+    /// The text of its file.
+    pub fn to_json(&self) -> Result<String> {
+        let Self { driver, capabilities, gpus, nics, job } = self.clone();
+        let document = Document {
+            format: FORMAT.to_owned(),
+            version: VERSION,
+            driver,
+            capabilities,
+            gpus,
+            nics,
+            job,
+        };
+        Ok(serde_json::to_string_pretty(&document).map_err(Error::new)? + "\n")
+    }
+
+    /// The reverse.
+    pub fn from_json(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: Option<String>,
+            version: Option<u64>,
+        }
+        if text.len() > MAX_BYTES {
+            bail!("is past the limit of 1 MiB for a manifest");
+        }
+        let damaged =
+            |error| Error::new(format!("the manifest is damaged ({error}); copy or save it again"));
+        let header: Header = serde_json::from_str(text).map_err(damaged)?;
+        match header.version {
+            _ if header.format.as_deref() != Some(FORMAT) => {
+                bail!("is not a manifest, which has \"format\": \"{FORMAT}\"")
+            }
+            Some(version) if version > VERSION.into() => {
+                bail!(
+                    "this is {FORMAT} version {version}, and this release reads up to {VERSION}; upgrade gpugate"
+                )
+            }
+            Some(0) => {
+                bail!("the manifest is damaged (there is no version 0); copy or save it again")
+            }
+            _ => {}
+        }
+        let Document { driver, capabilities, gpus, nics, job, .. } =
+            serde_json::from_str(text).map_err(damaged)?;
+        let mut manifest = Self { driver, capabilities, gpus, nics, job };
+        manifest.tidy().map_err(|cause| {
+            Error::new(format!("the manifest is damaged ({cause}); save it again"))
+        })?;
+        Ok(manifest)
+    }
+
+    /// Checks what becomes a path or a key of a map, and gives hex one case.
+    fn tidy(&mut self) -> std::result::Result<(), String> {
+        if self.gpus.is_empty() && self.nics.is_empty() {
+            return Err("it has no device".to_owned());
+        }
+        let mut seen = BTreeSet::new();
+        let mut once = |place: &str, what: String| match seen.insert(what.clone()) {
+            true => Ok(()),
+            false => Err(format!("{place} repeats the {what}")),
+        };
+        let pci_id = |place: &str, text: &str| {
+            PciId::parse(text)
+                .map(|id| id.to_string())
+                .ok_or(format!("{place}: {text:?} is not a PCI id"))
+        };
+        for (index, gpu) in self.gpus.iter_mut().enumerate() {
+            let place = format!("gpus[{index}]");
+            gpu.pci_id = pci_id(&place, &gpu.pci_id)?;
+            let digits = gpu.uuid.to_ascii_lowercase();
+            let is_uuid = |digits: &&str| {
+                digits.len() == 36 && digits.bytes().all(|b| b.is_ascii_hexdigit() || b == b'-')
+            };
+            let digits = digits.strip_prefix("gpu-").filter(is_uuid);
+            gpu.uuid = format!(
+                "GPU-{}",
+                digits.ok_or(format!("{place}: {:?} is not a GPU's UUID", gpu.uuid))?
+            );
+            if gpu.minor.0 >= GPU_MINORS || gpu.device_instance >= GPU_INSTANCES {
+                return Err(format!(
+                    "{place}: a minor is below {GPU_MINORS}, and a device instance below {GPU_INSTANCES}"
+                ));
+            }
+            once(&place, format!("minor {}", gpu.minor.0))?;
+            once(&place, format!("device instance {}", gpu.device_instance))?;
+            once(&place, format!("UUID {}", gpu.uuid))?;
+        }
+        for (index, nic) in self.nics.iter_mut().enumerate() {
+            let place = format!("nics[{index}]");
+            nic.pci_id = nic.pci_id.as_deref().map(|text| pci_id(&place, text)).transpose()?;
+            nic.guid = nic.guid.as_deref().map(str::to_ascii_lowercase);
+            if verbs_index(&nic.node).is_none() {
+                return Err(format!("{place}: {:?} is not a node such as uverbs0", nic.node));
+            }
+            if nic.number.major >= 1 << 12 || nic.number.minor >= 1 << 20 {
+                return Err(format!("{place}: no device has the numbers {}", nic.number));
+            }
+            once(&place, format!("node {}", nic.node))?;
+            once(&place, format!("numbers {}", nic.number))?;
+            once(&place, format!("ibdev {}", nic.ibdev))?;
+        }
+        Ok(())
+    }
+}
+
+/// The N of `uverbsN`, in the kernel's spelling.
+fn verbs_index(node: &str) -> Option<u32> {
+    let index = node.strip_prefix("uverbs")?.parse().ok()?;
+    (node == format!("uverbs{index}")).then_some(index)
+}
