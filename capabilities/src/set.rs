@@ -55,6 +55,11 @@ impl Capability {
         (Self::Rdma, "rdma"),
     ];
 
+    /// Whether it is accepted only because images name it.
+    pub fn adds_nothing(self) -> bool {
+        matches!(self, Self::Display | Self::Ngx | Self::Compat32)
+    }
+
     /// The capability that comes with this one.
     fn includes(self) -> Option<Self> {
         match self {

@@ -184,6 +184,7 @@ impl<'a> Call<'a> {
     /// Takes out what the caller must not see: the worker's addresses and descriptors, and the
     /// GPUs outside the lease.
     pub fn finish(mut self) -> Reply {
+        let has_succeeded = self.status().is_none_or(|status| status == 0);
         let no_fd = self.answer_with("NV_ERR_OPERATING_SYSTEM");
         let result = self.result.filter(|_| self.effect == Effect::NewDmaBuf);
         let dma_buf = result.map(|slot| (self.buffers[0].address + slot.at as u64, no_fd));
@@ -196,6 +197,9 @@ impl<'a> Call<'a> {
         }
         let invalid = self.abi.constant("NV0000_CTRL_GPU_INVALID_ID").into();
         for buffer in &mut self.buffers {
+            if has_succeeded {
+                buffer.rename_gpus(self.gpus);
+            }
             buffer.hide_other_gpus(self.gpus, invalid);
         }
         // The driver always writes the argument back. The others may be for input only.
@@ -211,6 +215,22 @@ impl<'a> Call<'a> {
 }
 
 impl Buffer<'_> {
+    /// Gives the lease's GPUs the numbers that the job knows them by.
+    fn rename_gpus(&mut self, gpus: &Gpus) {
+        let Some(request) = self.request else { return };
+        for (_, slot, step) in &request.steps {
+            let seen = match step {
+                Step::OwnInstance => Gpus::seen_instance,
+                Step::OwnMinor => Gpus::seen_minor,
+                _ => continue,
+            };
+            for entry in request.spread(*slot, self.bytes.len()).each() {
+                let real = entry.get(&self.bytes);
+                entry.set(&mut self.bytes, seen(gpus, real).unwrap_or(real));
+            }
+        }
+    }
+
     fn hide_other_gpus(&mut self, gpus: &Gpus, invalid: u64) {
         let Some(request) = self.request else { return };
         let (size, bytes) = (self.bytes.len(), &mut self.bytes[..]);
@@ -218,7 +238,7 @@ impl Buffer<'_> {
             let slot = request.spread(*slot, size);
             match step {
                 Step::Erase => bytes[slot.range()].fill(0),
-                Step::ListsInstances => slot.set(bytes, slot.get(bytes) & gpus.instance_mask()),
+                Step::ListsInstances => slot.set(bytes, gpus.seen_instances(slot.get(bytes))),
                 Step::ListsGpus { count, along } => {
                     let listed = bytes.to_vec();
                     let used = slot.used(*count, &listed).enumerate();

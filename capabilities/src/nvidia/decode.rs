@@ -33,6 +33,11 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// The lease's GPUs.
+    pub fn gpus(&self) -> &[Gpu] {
+        &self.gpus.0
+    }
+
     /// `gpus` are the lease's, as [`Abi::survey`] finds them.
     pub fn new(abi: Abi, granted: Capabilities, gpus: Vec<Gpu>) -> Self {
         Self { abi, granted, gpus: Gpus(gpus) }
@@ -252,7 +257,7 @@ impl<'a> Decoder<'a, '_> {
             Some(buffer) => self.check(buffer, request),
             // A device with no parameters is the first one.
             None if request.steps.iter().any(|step| matches!(step.2, Step::Instance))
-                && !self.call.gpus.has_instance(0) =>
+                && self.call.gpus.real_instance(0) != Some(0) =>
             {
                 Err(Denial::ForeignGpu)
             }
@@ -309,8 +314,9 @@ impl<'a> Decoder<'a, '_> {
                         return Err(Denial::ForeignGpu);
                     }
                 }
-                Step::Instance if !gpus.has_instance(slot.get(bytes)) => {
-                    return Err(Denial::ForeignGpu);
+                Step::Instance => {
+                    slot.set(bytes, gpus.real_instance(slot.get(bytes)).ok_or(Denial::ForeignGpu)?);
+                    self.call.changed.push(place);
                 }
                 Step::Uuid if !gpus.has_uuid(&bytes[slot.range()]) => {
                     return Err(Denial::ForeignGpu);

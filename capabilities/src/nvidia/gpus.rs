@@ -14,6 +14,10 @@ pub struct Gpu {
     pub subdevice: u32,
     /// In binary.
     pub uuid: [u8; 16],
+    /// The minor that the job knows it by. Only a restore makes that another than the host's.
+    pub seen_minor: u32,
+    /// Likewise.
+    pub seen_instance: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -28,15 +32,33 @@ impl Gpus {
         self.ids().any(|own| own == id)
     }
 
-    pub(super) fn has_instance(&self, instance: u64) -> bool {
-        self.0.iter().any(|gpu| u64::from(gpu.instance) == instance)
+    /// The driver's instance for one that the job names.
+    pub(super) fn real_instance(&self, seen: u64) -> Option<u64> {
+        self.0
+            .iter()
+            .find(|gpu| u64::from(gpu.seen_instance) == seen)
+            .map(|gpu| gpu.instance.into())
+    }
+
+    pub(super) fn seen_instance(&self, real: u64) -> Option<u64> {
+        self.0
+            .iter()
+            .find(|gpu| u64::from(gpu.instance) == real)
+            .map(|gpu| gpu.seen_instance.into())
+    }
+
+    pub(super) fn seen_minor(&self, real: u64) -> Option<u64> {
+        self.0.iter().find(|gpu| u64::from(gpu.minor) == real).map(|gpu| gpu.seen_minor.into())
     }
 
     pub(super) fn has_uuid(&self, uuid: &[u8]) -> bool {
         self.0.iter().any(|gpu| gpu.uuid == uuid)
     }
 
-    pub(super) fn instance_mask(&self) -> u64 {
-        self.0.iter().fold(0, |mask, gpu| mask | 1u64.checked_shl(gpu.instance).unwrap_or(0))
+    /// A mask of the driver's instances, as the job knows those that are its own.
+    pub(super) fn seen_instances(&self, real: u64) -> u64 {
+        let bit = |instance| 1u64.checked_shl(instance).unwrap_or(0);
+        let listed = self.0.iter().filter(|gpu| real & bit(gpu.instance) != 0);
+        listed.fold(0, |mask, gpu| mask | bit(gpu.seen_instance))
     }
 }

@@ -98,6 +98,8 @@ pub(super) enum Step {
         ends_at_invalid: bool,
     },
     Instance,
+    OwnInstance,
+    OwnMinor,
     Uuid,
     ListsGpus {
         count: Option<Slot>,
@@ -238,6 +240,8 @@ impl Request {
             Role::GpuIds(count) => gpu_ids(count.map(scalar).transpose()?, None),
             Role::GpuIdsOrAll(all) => gpu_ids(None, Some(constant(all)?)),
             Role::Instance => Step::Instance,
+            Role::OwnInstance => Step::OwnInstance,
+            Role::OwnMinor => Step::OwnMinor,
             Role::Uuid => Step::Uuid,
             Role::ListsGpus { count, along } => {
                 let mut columns = Vec::new();

@@ -115,7 +115,15 @@ impl Abi {
             let call = self.control(client, UUID, &[("gpuId", id), ("flags", binary)]);
             let (fields, bytes) = ask(UUID, call, &["gpuUuid"])?;
             let uuid = *bytes[fields[0].range()].first_chunk().ok_or("a UUID is too short")?;
-            gpus.push(Gpu { minor, id, instance, subdevice, uuid });
+            gpus.push(Gpu {
+                minor,
+                id,
+                instance,
+                subdevice,
+                uuid,
+                seen_minor: minor,
+                seen_instance: instance,
+            });
         }
         Ok(gpus)
     }

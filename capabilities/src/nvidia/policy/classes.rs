@@ -1,6 +1,6 @@
 //! The classes of NV_ESC_RM_ALLOC.
 
-use super::Role::{Equals, Fd, Instance, OwnGpu, Plain};
+use super::Role::{Equals, Fd, Instance, ListsInstances, Plain};
 use super::{ANY, GRAPHICS, IMEX, MEDIA, PROFILING, Role, Rule, VIDEO, WORK, rule};
 use crate::nvidia::FdKind::Foreign;
 
@@ -98,7 +98,7 @@ pub(super) const CLASSES: &[Rule] = &[
     rule("NV_CONFIDENTIAL_COMPUTE", ANY),
     rule("NV_COUNTER_COLLECTION_UNIT", PROFILING),
     rule("NV_IMEX_SESSION", IMEX).with(&[("capDescriptor", Fd(Foreign)), OS_EVENT]),
-    rule("NV_MEMORY_EXPORT", IMEX).with(&[("deviceInstanceMask", OwnGpu)]),
+    rule("NV_MEMORY_EXPORT", IMEX).with(&[("deviceInstanceMask", ListsInstances)]),
     rule("NV_MEMORY_FABRIC", WORK),
     rule("NV_MEMORY_FABRIC_IMPORTED_REF", IMEX),
     rule("NV_MEMORY_MAPPER", MEDIA),

@@ -1,8 +1,8 @@
 //! The commands of NV_ESC_RM_CONTROL.
 
 use super::Role::{
-    Clients, Erased, Fd, GpuIds, GpuIdsOrAll, ListsGpus, ListsInstances, Null, OwnGpu, Plain,
-    Points, Withheld,
+    Clients, Erased, Fd, GpuIds, GpuIdsOrAll, ListsGpus, ListsInstances, Null, OwnGpu, OwnInstance,
+    Plain, Points, Withheld,
 };
 use super::{ANY, GRAPHICS, IMEX, MEDIA, PROFILING, Role, Rule, VIDEO, WORK, rule};
 use crate::nvidia::FdKind::{Device, Foreign};
@@ -30,12 +30,12 @@ pub(super) const CONTROLS: &[Rule] = &[
     rule("NV0000_CTRL_CMD_GPU_GET_DEVICE_IDS", ANY).with(&[("deviceIds", ListsInstances)]),
     rule("NV0000_CTRL_CMD_GPU_GET_ID_INFO", ANY).with(&[
         GPU_ID,
-        ("deviceInstance", OwnGpu),
+        ("deviceInstance", OwnInstance),
         ("szName", Withheld),
     ]),
     rule("NV0000_CTRL_CMD_GPU_GET_ID_INFO_V2", ANY).with(&[
         GPU_ID,
-        ("deviceInstance", OwnGpu),
+        ("deviceInstance", OwnInstance),
         ("subDeviceInstance", OwnGpu),
     ]),
     rule("NV0000_CTRL_CMD_GPU_GET_MEMOP_ENABLE", ANY),
@@ -55,7 +55,7 @@ pub(super) const CONTROLS: &[Rule] = &[
     rule("NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECTS_TO_FD", ANY).with(NAMES_FD),
     rule("NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD", ANY).with(NAMES_FD),
     rule("NV0000_CTRL_CMD_OS_UNIX_GET_EXPORT_OBJECT_INFO", ANY)
-        .with(&[("fd", Fd(Device)), ("deviceInstance", OwnGpu)]),
+        .with(&[("fd", Fd(Device)), ("deviceInstance", OwnInstance)]),
     rule("NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECTS_FROM_FD", ANY).with(NAMES_FD),
     rule("NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECT_FROM_FD", ANY).with(NAMES_FD),
     rule("NV0000_CTRL_CMD_SYNC_GPU_BOOST_GROUP_INFO", ANY)

@@ -1,8 +1,8 @@
 //! The ioctls of `nvidiactl`, `nvidiaN` and `nvidia-uvm`.
 
 use super::Role::{
-    Client, Decoded, Equals, Fd, Forced, GpuIds, ListsGpus, OwnGpu, Plain, Points, PointsToClients,
-    Status, Uuid, Without,
+    Client, Decoded, Equals, Fd, Forced, GpuIds, ListsGpus, OwnMinor, Plain, Points,
+    PointsToClients, Status, Uuid, Without,
 };
 use super::{ANY, GRAPHICS, MEDIA, RDMA, Role, Rule, WORK, rule};
 use crate::nvidia::FdKind::{Device, Mapped};
@@ -17,7 +17,7 @@ pub(super) const ESCAPES: &[Rule] = &[
     rule("NV_ESC_ATTACH_GPUS_TO_FD", ANY).taking_many("NvU32").with(&[("", GpuIds(None))]),
     rule("NV_ESC_CARD_INFO", ANY).taking_many("nv_ioctl_card_info_t").with(&[
         ("gpu_id", ListsGpus { count: None, along: &[""] }),
-        ("minor_number", OwnGpu),
+        ("minor_number", OwnMinor),
         ("pci_info.device_id", Plain),
         ("valid", Plain),
     ]),

@@ -101,8 +101,12 @@ pub(super) enum Role {
     Instance,
     /// A GPU's UUID.
     Uuid,
-    /// The driver reports the id or instance of a GPU that the caller has named otherwise.
+    /// The driver reports the id or UUID of a GPU that the caller has named otherwise.
     OwnGpu,
+    /// Likewise its device instance, which the job may know by another number.
+    OwnInstance,
+    /// Likewise its minor.
+    OwnMinor,
     /// The driver lists every GPU's id.
     ListsGpus {
         /// The field that says how many.

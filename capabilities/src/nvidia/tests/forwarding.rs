@@ -79,6 +79,24 @@ fn other_gpus_are_refused_by_id_instance_and_uuid() {
 }
 
 #[test]
+fn a_restored_job_keeps_its_minors_and_instances() {
+    let moved = Gpu { seen_minor: 5, seen_instance: 0, ..OWN };
+    let abi = Abi::new(table("550.163.01")).unwrap();
+    let filter = Filter::new(abi, EVERYTHING.parse().unwrap(), vec![moved]);
+
+    let cards: Values<'_> = &[("gpu_id", &[OWN.id.into()]), ("minor_number", &[2])];
+    assert_eq!(seen(&filter, "NV_ESC_CARD_INFO", cards, "minor_number")[0], 5);
+    let all: Values<'_> = &[("deviceIds", &[0xf])];
+    assert_eq!(seen(&filter, "NV0000_CTRL_CMD_GPU_GET_DEVICE_IDS", all, "deviceIds"), [1]);
+
+    let device = |instance| ask(&filter, "NV01_DEVICE_0", &[("deviceId", &[instance])]);
+    let call = device(0).forwarded();
+    assert_eq!(sent(&call, 1, "deviceId"), [3]);
+    assert_eq!(call.finish().writes[0].1[..4], [0; 4]);
+    assert_eq!(device(3).denial(), Some(Denial::ForeignGpu));
+}
+
+#[test]
 fn nested_pointers_lead_to_copies_and_come_back_as_they_were() {
     let filter = filter("535.261.03");
     let mut caller = Caller::default();

@@ -11,7 +11,15 @@ use super::request::{Request, Size, Step};
 use super::*;
 use crate::{Capabilities, Ioctl, Memory};
 
-const OWN: Gpu = Gpu { minor: 2, id: 0x8300, instance: 3, subdevice: 0, uuid: [3; 16] };
+const OWN: Gpu = Gpu {
+    minor: 2,
+    id: 0x8300,
+    instance: 3,
+    subdevice: 0,
+    uuid: [3; 16],
+    seen_minor: 2,
+    seen_instance: 3,
+};
 const OTHER_ID: u64 = 0x4300;
 const INVALID_ID: u64 = 0xffff_ffff;
 const EVERYTHING: &str = "all,profiling,fabric-imex-mgmt,rdma";
