@@ -71,3 +71,10 @@ fn they_need_no_root_and_leave_the_nodes_alone() {
     sh(&format!("{LEASE} cat /dev/nvidia-uvm-tools")).ends(1, &["not permitted"]);
     assert_eq!(quietly(nodes), before);
 }
+
+#[test]
+fn a_capture_asks_real_nvml() {
+    four_gpus();
+    let snapshot = sh("sysfsd capture --gpu 1 -o -").ok();
+    assert!(snapshot.contains("GPU-22222222") && snapshot.contains("compute_capability: \"8.0\""));
+}
