@@ -7,6 +7,7 @@ use capabilities::nvidia::{Filter, Node};
 use capabilities::{Capabilities, Capability, Policy};
 use topology::{DeviceNumber, Snapshot};
 
+use crate::checkpoint::Names;
 use crate::cuse::Channel;
 use crate::lease::{Device, Driver, Gpus, Lease};
 use crate::nvidia::{self, Module, TableOptions};
@@ -39,8 +40,7 @@ pub(crate) fn gpu_capabilities(
         Capabilities::ALL.iter().any(|one| granted.has(one)),
         "{IMAGE_VARIABLE} asks for {asked}, none of which --caps allows; change either"
     );
-    let adds_nothing = [Capability::Display, Capability::Ngx, Capability::Compat32];
-    let refused = asked.iter().filter(|&one| !granted.has(one) && !adds_nothing.contains(&one));
+    let refused = asked.iter().filter(|&one| !granted.has(one) && !one.adds_nothing());
     let refused: Capabilities = refused.collect();
     if refused != Capabilities::default() {
         tracing::warn!("{IMAGE_VARIABLE} cannot grant {refused}; name that in --caps");
@@ -48,11 +48,12 @@ pub(crate) fn gpu_capabilities(
     Ok(granted)
 }
 
-/// Makes a CUSE node for each of the snapshot's devices.
+/// Makes a CUSE node for each of the snapshot's devices, under the host's name or that in `names`.
 pub(crate) fn grant(
     snapshot: &mut Snapshot,
     policy: Policy,
     tables: &TableOptions,
+    names: &Names,
 ) -> Result<(Lease, Holdings)> {
     let lease = Lease {
         policy,
@@ -62,9 +63,9 @@ pub(crate) fn grant(
         shown: Vec::new(),
     };
     let mut grant = Grant { lease, holdings: Holdings::default() };
-    grant.add_nics(snapshot)?;
+    grant.add_nics(snapshot, names)?;
     if !snapshot.gpus().is_empty() {
-        grant.add_gpus(snapshot, tables)?;
+        grant.add_gpus(snapshot, tables, names)?;
     }
     Ok((grant.lease, grant.holdings))
 }
@@ -83,8 +84,8 @@ impl Grant {
         Ok(node)
     }
 
-    /// Also has the snapshot show the nodes' numbers.
-    fn add_nics(&mut self, snapshot: &mut Snapshot) -> Result<()> {
+    /// Also has the snapshot show the nodes' names and numbers.
+    fn add_nics(&mut self, snapshot: &mut Snapshot, names: &Names) -> Result<()> {
         let (nics, policy) = (snapshot.verbs_devices(), self.lease.policy);
         ensure!(
             nics.len() == snapshot.ibdevs().count(),
@@ -93,13 +94,18 @@ impl Grant {
         if !nics.is_empty() && !policy.allow_unsealed {
             worker::require_seals().context("cannot lease a NIC")?;
         }
+        let mut renamed = Vec::new();
         for nic in nics {
             let real = nic
                 .number
                 .with_context(|| format!("sysfs gives no device numbers for {}", nic.name))?;
-            let node = self.add(format!("infiniband/{}", nic.name), Driver::Verbs, real)?;
-            snapshot.renumber(&nic, node);
+            let saved = names.of_nic(&nic.name);
+            let name = saved.map_or(&nic.name, |saved| &saved.node).clone();
+            let node = self.add(format!("infiniband/{name}"), Driver::Verbs, real)?;
+            snapshot.renumber(&nic, saved.map_or(node, |saved| saved.number));
+            renamed.push((nic, name));
         }
+        snapshot.rename(&renamed)?;
         if self.lease.has_nic() && policy.granted.has(Capability::Verbs) {
             let rdma_cm =
                 snapshot.rdma_cm().map(|number| ("infiniband/rdma_cm".to_owned(), number));
@@ -108,7 +114,12 @@ impl Grant {
         Ok(())
     }
 
-    fn add_gpus(&mut self, snapshot: &Snapshot, tables: &TableOptions) -> Result<()> {
+    fn add_gpus(
+        &mut self,
+        snapshot: &Snapshot,
+        tables: &TableOptions,
+        names: &Names,
+    ) -> Result<()> {
         let Module { version, .. } = Module::loaded()?;
         let choice = tables.choose(&version)?;
         if choice.version != version {
@@ -118,20 +129,18 @@ impl Grant {
             );
         }
         let abi = choice.abi()?;
-        let minors = snapshot.gpus().iter().map(|gpu| {
-            let minor = gpu
-                .minor
-                .with_context(|| format!("NVIDIA's driver does not serve the GPU {}", gpu.bus_id));
-            Ok(minor?.0)
-        });
-        let minors: Vec<u32> = minors.collect::<Result<_>>()?;
-        let (gpus, files) = nvidia::open_gpus(&abi, &minors)?;
+        let (mut gpus, files) = nvidia::open_gpus(&abi, &nvidia::minors(snapshot)?)?;
+        for gpu in &mut gpus {
+            if let Some(saved) = names.of_gpu(gpu.minor) {
+                (gpu.seen_minor, gpu.seen_instance) = (saved.minor.0, saved.device_instance);
+            }
+        }
         self.holdings.gpus = files;
 
         self.add("nvidiactl".to_owned(), Driver::Nvidia(Node::Control), nvidia::CONTROL)?;
         for gpu in &gpus {
             self.add(
-                format!("nvidia{}", gpu.minor),
+                format!("nvidia{}", gpu.seen_minor),
                 Driver::Nvidia(Node::Gpu),
                 nvidia::gpu_number(gpu.minor),
             )?;

@@ -1,5 +1,6 @@
 //! The `cused` command line.
 
+mod checkpoint;
 mod container;
 mod cuse;
 mod doctor;
@@ -17,6 +18,7 @@ use std::process::ExitCode;
 use capabilities::Capabilities;
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
+use crate::checkpoint::{RestoreOptions, SaveOptions};
 use crate::nvidia::TableOptions;
 
 /// Gives a command its GPUs and RDMA NICs, and no others, through devices that filter ioctls.
@@ -30,11 +32,23 @@ struct Cli {
 #[derive(Subcommand)]
 enum Action {
     /// Run a command with a lease of its own. Needs root.
-    Run(RunOptions),
+    Run(Box<RunOptions>),
+    /// Save a lease, or restore one on other devices. Needs root.
+    #[command(subcommand)]
+    Lease(LeaseAction),
     /// Say what this host lacks, and what is lost without it
     Doctor(TableOptions),
     /// Make the table for an NVIDIA driver from its source, and list what has changed
     NvidiaTable(table::Options),
+}
+
+#[derive(Subcommand)]
+enum LeaseAction {
+    /// Write the manifest of a running lease, and with --images have CRIU dump its job
+    Save(SaveOptions),
+    /// The same as `cused run --restore FILE`
+    #[command(mut_arg("restore", |file| file.long(None).index(1).required(true)), mut_arg("command", |command| command.index(2)))]
+    Restore(Box<RunOptions>),
 }
 
 #[derive(Args)]
@@ -66,15 +80,24 @@ struct RunOptions {
     /// Trap no ioctl, as in a container that lacks the seccomp profile; a GPU can then only be queried, and every verb is refused
     #[arg(long)]
     cuse_only: bool,
+    /// Write the lease's manifest to this file, before the command starts
+    #[arg(long, value_name = "FILE")]
+    save_manifest: Option<PathBuf>,
+    /// A manifest, whose names the devices get. Without --gpu or --uverbs, its own devices are taken
+    #[arg(long, value_name = "FILE", group = "devices")]
+    restore: Option<PathBuf>,
     /// The command and its arguments
-    #[arg(last = true, required = true, value_name = "CMD")]
+    #[arg(last = true, required_unless_present_any = ["dry_run", "images"], value_name = "CMD")]
     command: Vec<OsString>,
+    #[command(flatten)]
+    restoring: RestoreOptions,
 }
 
 fn main() -> ExitCode {
     launch::logging::init("cused");
     let result = match Cli::parse().command {
-        Action::Run(options) => run::run(options),
+        Action::Run(options) | Action::Lease(LeaseAction::Restore(options)) => run::run(*options),
+        Action::Lease(LeaseAction::Save(options)) => checkpoint::save(&options),
         Action::Doctor(tables) => Ok(doctor::examine(&tables)),
         Action::NvidiaTable(options) => table::make(&options),
     };

@@ -11,7 +11,7 @@ use launch::mounts::Detached;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 use tablegen::{Choice, Store};
-use topology::DeviceNumber;
+use topology::{DeviceNumber, Snapshot};
 
 use crate::container::make_node;
 
@@ -77,6 +77,15 @@ pub(crate) fn imex_node() -> Option<(String, DeviceNumber)> {
         format!("nvidia-caps/nvidia-cap{minor}"),
         DeviceNumber { major: major_of("nvidia-caps")?, minor },
     ))
+}
+
+/// The host's minor for each of a snapshot's GPUs.
+pub(crate) fn minors(snapshot: &Snapshot) -> Result<Vec<u32>> {
+    let minor = |gpu: &topology::Gpu| {
+        let minor = gpu.minor.map(|minor| minor.0);
+        minor.with_context(|| format!("NVIDIA's driver does not serve the GPU {}", gpu.bus_id))
+    };
+    snapshot.gpus().iter().map(minor).collect()
 }
 
 /// Opens GPUs, and asks the driver for its other names for them. Those hold, and the driver lets a

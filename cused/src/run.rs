@@ -1,6 +1,7 @@
 //! `cused run`: a lease, its worker and its view, for the life of one command.
 
 use std::env;
+use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -10,6 +11,7 @@ use sysfsd::View;
 use topology::Selection;
 
 use crate::RunOptions;
+use crate::checkpoint::{self, Names, Plan};
 use crate::container::Container;
 use crate::grant::{self, IMAGE_VARIABLE};
 use crate::worker::{Journal, Worker};
@@ -26,22 +28,42 @@ pub(crate) fn run(options: RunOptions) -> Result<u8> {
     require_root()?;
     // Before the capture, so that a host without CUSE hears that first.
     crate::cuse::open_channel()?;
-    let policy = policy(&options)?;
-    let selection = Selection::default().gpus(options.gpu).nics(options.uverbs);
-    let mut machine = topology::capture(Path::new("/sys"), &selection)?;
-    let (lease, holdings) = grant::grant(&mut machine.snapshot, policy, &options.tables)?;
+    let Plan { mut machine, names, granted, images } = match &options.restore {
+        Some(file) => Plan::make(file, &options)?,
+        None => {
+            let granted = capabilities(&options)?;
+            let selection = Selection::default().gpus(&options.gpu).nics(&options.uverbs);
+            let machine = topology::capture(Path::new("/sys"), &selection)?;
+            Plan { machine, names: Names::default(), granted, images: None }
+        }
+    };
+    if options.restoring.dry_run {
+        return Ok(writeln!(std::io::stdout(), "{}", names.describe().join("\n")).map(|()| 0)?);
+    }
+    names.describe().iter().for_each(|line| tracing::info!("{line}"));
+
+    let mut policy = Policy::new(granted);
+    policy.allow_unsealed = options.allow_unsealed;
+    policy.privileged_uc = options.privileged_uc;
+    let (lease, holdings) = grant::grant(&mut machine.snapshot, policy, &options.tables, &names)?;
+    drop(names);
+    let manifest = checkpoint::manifest_of(&lease, &machine.snapshot)?;
+    options.save_manifest.as_deref().map(|file| manifest.save(file)).transpose()?;
     let journal = Journal::new(&lease, options.trace.as_deref(), options.audit)?;
 
     // Dropped in reverse: the command ends, and then the worker, which takes its nodes along.
     let worker = Worker::start(&lease, holdings, journal)?;
     let (view, server) = View::new(machine).connect()?;
-    let container = Container::new(&lease, view, (!options.cuse_only).then_some(&worker))?;
-    let (job, server) = Job::start(&options.command, &container, server)?;
+    let listener = (!options.cuse_only).then_some(&worker);
+    let container = Container::new(&lease, view, listener, images.as_ref())?;
+    let command = if images.is_some() { &["the job".into()][..] } else { &options.command };
+    let (job, (server, _manifest)) =
+        Job::start(command, &container, (server, checkpoint::publish(&manifest)?))?;
     let _sessions = server.start()?;
     job.wait()
 }
 
-fn policy(options: &RunOptions) -> Result<Policy> {
+fn capabilities(options: &RunOptions) -> Result<Capabilities> {
     let mut granted: Capabilities = options.caps.iter().flat_map(|list| list.iter()).collect();
     let has_nic = !options.uverbs.is_empty();
     if has_nic {
@@ -53,8 +75,5 @@ fn policy(options: &RunOptions) -> Result<Policy> {
         let image = env::var_os(IMAGE_VARIABLE).unwrap_or(default.into());
         granted = grant::gpu_capabilities(granted, &image.to_string_lossy(), has_nic)?;
     }
-    let mut policy = Policy::new(granted);
-    policy.allow_unsealed = options.allow_unsealed;
-    policy.privileged_uc = options.privileged_uc;
-    Ok(policy)
+    Ok(granted)
 }

@@ -29,6 +29,12 @@ pub trait Sandbox {
     /// Runs in the keeper, in a new mount namespace, before the command starts.
     fn enter(&self, command: &mut Command) -> Result<()>;
 
+    /// Runs in the keeper after `enter`. A process that it gives, a child of the keeper, takes
+    /// the place of the command.
+    fn adopt(&self) -> Result<Option<Pid>> {
+        Ok(None)
+    }
+
     /// Runs in the keeper once every process of the command is gone.
     fn clean_up(&self) {}
 }
@@ -114,8 +120,11 @@ fn keep(sandbox: &impl Sandbox, mut command: Command, orders: PipeReader) -> Res
         std::env::set_current_dir("/")?;
     }
 
-    process::before_exec(&mut command, || Ok(prctl::set_pdeathsig(Signal::SIGKILL)?));
     let name = command.get_program().to_string_lossy().into_owned();
+    if let Some(process) = sandbox.adopt()? {
+        return watch(&name, process, orders);
+    }
+    process::before_exec(&mut command, || Ok(prctl::set_pdeathsig(Signal::SIGKILL)?));
     match command.spawn() {
         Ok(child) => watch(&name, Pid::from_raw(child.id().cast_signed()), orders),
         Err(error) => {

@@ -120,6 +120,25 @@ fn compile(rules: &[Rule], other_abis: Action) -> Vec<sock_filter> {
     program
 }
 
+/// A compiled filter, for a process other than this one to install.
+#[derive(Debug)]
+pub struct Program(Vec<sock_filter>);
+
+impl Program {
+    /// As for [`install`].
+    pub fn new(rules: &[Rule], other_abis: Action) -> Self {
+        Self(compile(rules, other_abis))
+    }
+
+    /// Its instructions, as the kernel takes them.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let bytes = |op: &sock_filter| {
+            [&op.code.to_ne_bytes()[..], &[op.jt, op.jf], &op.k.to_ne_bytes()].concat()
+        };
+        self.0.iter().flat_map(bytes).collect()
+    }
+}
+
 /// Filters this thread and all that it starts. The first rule that matches decides; a call that
 /// none matches is allowed. Returns the listener, if a rule notifies.
 ///

@@ -41,12 +41,13 @@ pub(crate) fn numbers(name: &[u8], uvm_major: impl FnOnce() -> Option<u32>) -> O
     match name.strip_prefix(b"nvidia")? {
         b"ctl" => Some((MAJOR, CONTROL_MINOR)),
         b"-uvm" => Some((uvm_major()?, 0)),
-        digits @ [_, ..] => {
-            let add = |minor: u32, &digit: &u8| {
-                minor.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?)
-            };
-            Some((MAJOR, digits.iter().try_fold(0, add)?))
-        }
-        [] => None,
+        digits => Some((MAJOR, decimal(digits)?)),
     }
+}
+
+pub(crate) fn decimal(digits: &[u8]) -> Option<u32> {
+    let add = |number: u32, &digit: &u8| {
+        number.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?)
+    };
+    digits.iter().try_fold(0, add).filter(|_| !digits.is_empty())
 }

@@ -1,6 +1,7 @@
 //! The `stat` family, which shows a lease's devices with the numbers that their libraries expect.
 //!
-//! For a promoted uverbs fd those are its node's, which `ibv_import_device` looks for in `/sys`.
+//! For a uverbs node those are the view's, which libibverbs compares it with: the node's own, or
+//! after a restore the old node's.
 //! For NVIDIA's nodes they are the real driver's.
 
 use core::ffi::{c_char, c_int, c_uint, c_void};
@@ -40,9 +41,29 @@ fn numbers_at(path: &[u8]) -> Option<Numbers> {
     Some((device >> 8 & 0xfff, device & 0xff | device >> 12 & !0xff))
 }
 
-fn nvidia_numbers(path: &[u8]) -> Option<Numbers> {
+fn numbers_for(path: &[u8]) -> Option<Numbers> {
     let name = path.split(|&byte| byte == 0).next()?.rsplit(|&byte| byte == b'/').next()?;
+    if name.starts_with(b"uverbs") {
+        return numbers_in_view(name);
+    }
     nvidia::numbers(name, || Some(numbers_at(b"/dev/nvidia-uvm-tools\0")?.0))
+}
+
+/// What a uverbs node's `dev` file says.
+fn numbers_in_view(name: &[u8]) -> Option<Numbers> {
+    const O_RDONLY_CLOEXEC: usize = 0o2_000_000;
+    let (mut path, mut text) = ([0_u8; 64], [0_u8; 16]);
+    let parts = b"/sys/class/infiniband_verbs/".iter().chain(name).chain(b"/dev");
+    path.iter_mut().take(63).zip(parts).for_each(|(to, from)| *to = *from);
+    // SAFETY: `path` ends in a NUL, `text` has that room, and the descriptor is ours.
+    unsafe {
+        let file =
+            sys::call(sys::OPENAT, [AT_FDCWD, path.as_ptr() as usize, O_RDONLY_CLOEXEC]).ok()?;
+        let _ = sys::call(sys::READ, [file, text.as_mut_ptr() as usize, text.len()]);
+        let _ = sys::call(sys::CLOSE, [file]);
+    }
+    let mut numbers = text.split(|byte| !byte.is_ascii_digit()).map(nvidia::decimal);
+    numbers.next()?.zip(numbers.next()?)
 }
 
 /// The numbers to show for a character device, unless they are its own.
@@ -56,7 +77,7 @@ unsafe fn numbers_to_show(fd: c_int, path: *const c_char) -> Option<Numbers> {
         core::slice::from_raw_parts(path.cast::<u8>(), length)
     });
     match path {
-        Some(path @ [_, ..]) => nvidia_numbers(path),
+        Some(path @ [_, ..]) => numbers_for(path),
         _ => {
             // The worker opens a real file by the path that its node has in the container.
             let (link, mut path) = (sys::link_to(sys::descriptor(fd)), [0_u8; 64]);
@@ -64,11 +85,7 @@ unsafe fn numbers_to_show(fd: c_int, path: *const c_char) -> Option<Numbers> {
             // SAFETY: the last byte of `path` stays NUL.
             unsafe { sys::call(sys::READLINKAT, [AT_FDCWD, link.as_ptr() as usize, into, room]) }
                 .ok()?;
-            if path.starts_with(b"/dev/infiniband/uverbs") {
-                numbers_at(&path)
-            } else {
-                nvidia_numbers(&path)
-            }
+            numbers_for(&path)
         }
     }
 }

@@ -33,6 +33,7 @@ numbers! {
     PROCESS_VM_READV = 310, 270;
     PROCESS_VM_WRITEV = 311, 271;
     PWRITE = 18, 68;
+    READ = 0, 63;
     READLINKAT = 267, 78;
     STATX = 332, 291;
 }

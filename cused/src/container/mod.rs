@@ -15,10 +15,12 @@ use anyhow::{Context, Result};
 use launch::mounts::{self, Detached};
 use launch::{Sandbox, process, seccomp};
 use nix::sched::{CloneFlags, unshare};
+use nix::unistd::Pid;
 
 use self::cgroup::Cgroup;
 pub(crate) use self::dev::make_node;
 pub(crate) use self::profile::ioctl_rule;
+use crate::checkpoint::Images;
 use crate::lease::Lease;
 use crate::worker::Worker;
 
@@ -32,6 +34,8 @@ pub(crate) struct Container<'a> {
     cgroup: Cgroup,
     /// Who answers trapped ioctls. Without one, none is trapped.
     worker: Option<&'a Worker>,
+    /// A job to restore, in place of the command.
+    images: Option<&'a Images>,
 }
 
 impl<'a> Container<'a> {
@@ -39,8 +43,9 @@ impl<'a> Container<'a> {
         lease: &'a Lease,
         view: sysfsd::Mounts,
         worker: Option<&'a Worker>,
+        images: Option<&'a Images>,
     ) -> Result<Self> {
-        Ok(Self { lease, view, cgroup: Cgroup::create(&dev::allowed(lease))?, worker })
+        Ok(Self { lease, view, cgroup: Cgroup::create(&dev::allowed(lease))?, worker, images })
     }
 }
 
@@ -49,6 +54,7 @@ impl Sandbox for Container<'_> {
 
     fn enter(&self, command: &mut Command) -> Result<()> {
         unshare(CloneFlags::CLONE_NEWIPC).context("cannot make an IPC namespace")?;
+        self.images.map(Images::spare_pids).transpose()?;
         kernel_files::unmount_strays()?;
         // Read-only, or the command could move itself out from under the device rules.
         let cgroups =
@@ -58,6 +64,10 @@ impl Sandbox for Container<'_> {
         kernel_files::cover_proc()?;
         kernel_files::hide_other_gpus(self.lease)?;
         add_preload().context("cannot add the preload")?;
+        // CRIU cannot work under a filter.
+        if self.images.is_some() {
+            return Ok(());
+        }
 
         let trapped = self.worker.map(|_| self.lease);
         let listener = seccomp::install(&profile::rules(trapped), profile::OTHER_ABIS)?;
@@ -67,6 +77,15 @@ impl Sandbox for Container<'_> {
         process::before_exec(command, self.cgroup.joiner()?);
         process::before_exec(command, privileges::drop_to_default);
         Ok(())
+    }
+
+    fn adopt(&self) -> Result<Option<Pid>> {
+        let Some((images, worker)) = self.images.zip(self.worker) else { return Ok(None) };
+        let filter = seccomp::Program::new(&profile::rules(Some(self.lease)), profile::OTHER_ABIS);
+        let job = images
+            .restore(self.cgroup.joiner()?, &filter, |listener| worker.listen_to(listener))?;
+        seccomp::install(&profile::rules(None), profile::OTHER_ABIS)?;
+        Ok(Some(job))
     }
 
     fn clean_up(&self) {

@@ -6,6 +6,7 @@ mod boundary;
 mod memory;
 mod operators;
 mod programs;
+mod restore;
 mod waiting;
 
 use std::fs;

@@ -1,0 +1,21 @@
+//! Saving a lease, and bringing its job back on other devices. See `docs/restore.md`.
+//!
+//! ```text
+//! save:    lease -> manifest, and by CRIU the job -> images
+//! restore: manifest + devices on offer -> pairs -> lease; images -> job -> reattach
+//! ```
+
+mod criu;
+mod reattach;
+mod records;
+mod restore;
+mod running;
+mod save;
+#[cfg(target_arch = "x86_64")]
+mod tracee;
+
+pub(crate) use self::criu::Images;
+pub(crate) use self::records::manifest_of;
+pub(crate) use self::restore::{Names, Plan, RestoreOptions};
+pub(crate) use self::running::publish;
+pub(crate) use self::save::{SaveOptions, save};

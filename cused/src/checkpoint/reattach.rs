@@ -1,0 +1,76 @@
+//! Gives a restored process what CRIU cannot: a listener, and the seals on the preload's pages.
+//!
+//! CRIU restores the old filter without its listener, so that every trapped call fails. Of two
+//! filters that both notify, the newer is heard.
+
+use std::os::fd::OwnedFd;
+
+use anyhow::Result;
+use launch::seccomp::Program;
+
+use super::running::Process;
+
+#[cfg(not(target_arch = "x86_64"))]
+pub(super) fn reattach(_: Process, _: &Program, _: impl Fn(&OwnedFd) -> Result<()>) -> Result<()> {
+    anyhow::bail!("that works only on x86-64 so far")
+}
+
+/// The process must be stopped, as must all others that could reach its memory or descriptors.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn reattach(
+    process: Process,
+    filter: &Program,
+    listen: impl Fn(&OwnedFd) -> Result<()>,
+) -> Result<()> {
+    use anyhow::Context;
+    use nix::errno::Errno;
+    use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+    use super::tracee::Tracee;
+
+    /// `struct sock_fprog`, which the instructions follow.
+    const HEADER: u64 = 16;
+    const ALL_THREADS: u64 =
+        libc::SECCOMP_FILTER_FLAG_TSYNC | libc::SECCOMP_FILTER_FLAG_TSYNC_ESRCH;
+
+    let pidfd =
+        pidfd_open(Pid::from_raw(process.0).context("it has no pid")?, PidfdFlags::empty())?;
+    // Gives false if the other threads' filters are no longer one with this thread's.
+    let install = |thread: Process, flags: u64| -> Result<bool> {
+        let mut tracee = Tracee::seize(thread)?;
+        let code = filter.to_bytes();
+        let size = HEADER + code.len() as u64;
+        let protection = (libc::PROT_READ | libc::PROT_WRITE).cast_unsigned().into();
+        let kind = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS).cast_unsigned().into();
+        let page = tracee.call(libc::SYS_mmap, &[0, size, protection, kind, u64::MAX, 0])??;
+        tracee.write(
+            page,
+            &[&(code.len() as u64 / 8).to_ne_bytes()[..], &(page + HEADER).to_ne_bytes(), &code]
+                .concat(),
+        )?;
+
+        // The job lacks CAP_SYS_ADMIN, and the kernel asks for one or the other.
+        tracee.call(libc::SYS_prctl, &[libc::PR_SET_NO_NEW_PRIVS.cast_unsigned().into(), 1])??;
+        let flags =
+            flags | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+        let listener =
+            tracee.call(libc::SYS_seccomp, &[libc::SECCOMP_SET_MODE_FILTER.into(), flags, page])?;
+        tracee.call(libc::SYS_munmap, &[page, size])??;
+        if listener != Err(Errno::ESRCH) {
+            let listener = listener.context("seccomp")?;
+            listen(&pidfd_getfd(&pidfd, listener.try_into()?, PidfdGetfdFlags::empty())?)?;
+            tracee.call(libc::SYS_close, &[listener])??;
+        }
+        if thread == process {
+            for (start, end) in tracee.mappings(|name| name == "/memfd:gpugate") {
+                // Where the kernel cannot, the lease was allowed to do without.
+                let _ = tracee.call(libc::SYS_mseal, &[start, end - start])?;
+            }
+        }
+        tracee.release().map(|()| listener.is_ok())
+    };
+    if !install(process, ALL_THREADS)? {
+        process.threads().try_for_each(|thread| install(thread, 0).map(drop))?;
+    }
+    Ok(())
+}

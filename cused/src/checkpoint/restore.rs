@@ -1,0 +1,209 @@
+//! From a manifest and the devices on offer to the devices and names of a new lease.
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use capabilities::{Capabilities, Capability};
+use clap::Args;
+use topology::remap::{self, Device, GpuRecord, Manifest, NicRecord};
+use topology::{Machine, Selection};
+
+use super::criu::Images;
+use super::records;
+use crate::RunOptions;
+use crate::nvidia::{self, Module};
+
+const HEADING: &str = "Restoring";
+
+#[derive(Args)]
+pub(crate) struct RestoreOptions {
+    /// Pair a saved device with a new one: 0=3, uverbs0=mlx5_2. The new one is then on offer too
+    #[arg(long, value_name = "OLD=NEW", value_delimiter = ',', value_parser = parse_pair, requires = "restore", help_heading = HEADING)]
+    map: Vec<(String, String)>,
+    /// Print the pairs, and the --device-map for cuda-checkpoint, and change nothing
+    #[arg(long, requires = "restore", help_heading = HEADING)]
+    pub(crate) dry_run: bool,
+    /// In place of CMD, have CRIU restore the job that `cused lease save --images` dumped there
+    #[arg(long, value_name = "DIR", requires = "restore", conflicts_with_all = ["command", "cuse_only"], help_heading = HEADING)]
+    images: Option<PathBuf>,
+    /// One more argument for `criu restore`, such as --tcp-established; may be repeated
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true, requires = "images", help_heading = HEADING)]
+    criu: Vec<String>,
+}
+
+fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
+    let (old, new) =
+        text.split_once('=').ok_or("write a saved device and a new one, such as 0=3")?;
+    Ok((old.trim().to_owned(), new.trim().to_owned()))
+}
+
+/// Each saved device, with the one that takes its place. A fresh lease has none.
+#[derive(Default)]
+pub(crate) struct Names {
+    gpus: Vec<(GpuRecord, GpuRecord)>,
+    nics: Vec<(NicRecord, NicRecord)>,
+    /// A GPU keeps its device instance only while it is open.
+    _open: Vec<OwnedFd>,
+}
+
+impl Names {
+    /// What the job knows the GPU with this minor on the host as.
+    pub(crate) fn of_gpu(&self, minor: u32) -> Option<&GpuRecord> {
+        self.gpus.iter().find(|pair| pair.1.host_minor.0 == minor).map(|pair| &pair.0)
+    }
+
+    pub(crate) fn of_nic(&self, node: &str) -> Option<&NicRecord> {
+        self.nics.iter().find(|pair| pair.1.host_node == node).map(|pair| &pair.0)
+    }
+
+    fn device_map(&self) -> String {
+        let pairs = self.gpus.iter().map(|(old, new)| format!("{}={}", old.uuid, new.uuid));
+        pairs.collect::<Vec<_>>().join(",")
+    }
+
+    /// A line for each pair, and one with the argument for cuda-checkpoint.
+    pub(crate) fn describe(&self) -> Vec<String> {
+        let gpus = self.gpus.iter().map(|(old, new)| {
+            format!(
+                "/dev/nvidia{}: {} -> GPU {} at {}",
+                old.minor.0,
+                old.uuid,
+                new.label(),
+                new.bus_id
+            )
+        });
+        let nics = self.nics.iter().map(|(old, new)| {
+            format!(
+                "/dev/infiniband/{}: {} -> {}",
+                old.node,
+                old.ibdev.escape_default(),
+                new.label().escape_default()
+            )
+        });
+        let map = (!self.gpus.is_empty()).then(|| format!("--device-map {}", self.device_map()));
+        gpus.chain(nics).chain(map).collect()
+    }
+}
+
+/// A restore that nothing stands in the way of.
+pub(crate) struct Plan {
+    /// The new devices alone.
+    pub(crate) machine: Machine,
+    pub(crate) names: Names,
+    pub(crate) granted: Capabilities,
+    pub(crate) images: Option<Images>,
+}
+
+impl Plan {
+    pub(crate) fn make(file: &Path, options: &RunOptions) -> Result<Self> {
+        let manifest = Manifest::load(file)?;
+        Self::for_manifest(&manifest, options)
+            .with_context(|| format!("cannot restore {}", file.display()))
+    }
+
+    fn for_manifest(manifest: &Manifest, options: &RunOptions) -> Result<Self> {
+        let granted =
+            capabilities(manifest, options.caps.iter().flat_map(|list| list.iter()).collect())?;
+        let RestoreOptions { map, images, criu, .. } = &options.restoring;
+        let images = images.as_deref().map(|dir| Images::open(dir, manifest, criu)).transpose()?;
+
+        let map = map.iter().map(|(old, new)| (old.as_str(), new.as_str()));
+        let (nic_map, gpu_map): (Vec<_>, Vec<_>) =
+            map.partition(|pair| manifest.nics.iter().any(|nic| nic.is_called(pair.0)));
+        let gpus = on_offer(&manifest.gpus, &options.gpu, &gpu_map, |gpu| gpu.bus_id.to_string());
+        let nics = on_offer(&manifest.nics, &options.uverbs, &nic_map, |nic| nic.ibdev.clone());
+        let selection = Selection::default().gpus(gpus).nics(nics);
+        let mut machine = topology::capture(Path::new("/sys"), &selection)
+            .context("name the devices to restore on with --gpu and --uverbs")?;
+
+        let (mut offered_gpus, mut open) = (Vec::new(), Vec::new());
+        if !machine.snapshot.gpus().is_empty() {
+            let Module { version, .. } = Module::loaded()?;
+            if let Some(saved) =
+                manifest.driver.as_ref().filter(|&saved| *saved != version.to_string())
+            {
+                tracing::warn!(
+                    "the job ran on NVIDIA's driver {saved}, and this is {version}; the libraries that it has loaded will refuse that"
+                );
+            }
+            let abi = options.tables.choose(&version)?.abi()?;
+            let (gpus, files) = nvidia::open_gpus(&abi, &nvidia::minors(&machine.snapshot)?)?;
+            (offered_gpus, open) = (records::gpus(&machine.snapshot, &gpus), files);
+        }
+        let offered_nics = records::nics(&machine.snapshot)?;
+        let gpus = pairs(&manifest.gpus, &offered_gpus, &gpu_map, &options.gpu, "--gpu")?;
+        let nics = pairs(&manifest.nics, &offered_nics, &nic_map, &options.uverbs, "--uverbs")?;
+
+        let is_taken = |gpu: &GpuRecord| gpus.iter().any(|pair| pair.1 == *gpu);
+        let open = open
+            .into_iter()
+            .zip(&offered_gpus)
+            .filter(|(_, gpu)| is_taken(gpu))
+            .map(|(file, _)| file)
+            .collect();
+        let taken = Selection::default().gpus(gpus.iter().map(|pair| pair.1.bus_id.to_string()));
+        machine.snapshot =
+            machine.snapshot.select(&taken.nics(nics.iter().map(|pair| &pair.1.host_node)))?;
+        Ok(Self { machine, names: Names { gpus, nics, _open: open }, granted, images })
+    }
+}
+
+/// The names of the devices that the operator offers. With none, the job's own are looked for.
+fn on_offer<D>(
+    saved: &[D],
+    named: &[String],
+    map: &[(&str, &str)],
+    own: impl Fn(&D) -> String,
+) -> Vec<String> {
+    let offered: Vec<String> =
+        named.iter().cloned().chain(map.iter().map(|pair| pair.1.to_owned())).collect();
+    if offered.is_empty() || saved.is_empty() { saved.iter().map(own).collect() } else { offered }
+}
+
+fn pairs<D: Device + Clone>(
+    saved: &[D],
+    offered: &[D],
+    map: &[(&str, &str)],
+    named: &[String],
+    flag: &str,
+) -> Result<Vec<(D, D)>> {
+    let pairs = remap::pair(saved, offered, map)?;
+    // On another node, what is at the old place may be someone else's.
+    let stranger = pairs.iter().find(|(old, new)| old.identity() != new.identity());
+    if let Some((old, _)) = stranger.filter(|_| named.is_empty() && map.is_empty()) {
+        bail!(
+            "the job's {} {} is not here; name those to restore on with {flag}",
+            D::KIND,
+            old.label()
+        );
+    }
+    Ok(pairs.into_iter().map(|(old, new)| (old.clone(), new.clone())).collect())
+}
+
+/// The manifest's own, which must be among those that a fresh lease with `named` could have.
+fn capabilities(manifest: &Manifest, named: Capabilities) -> Result<Capabilities> {
+    let saved = manifest.capabilities.iter().map(|name| name.parse::<Capability>());
+    let saved: Capabilities = saved
+        .collect::<Result<_, _>>()
+        .map_err(|cause| anyhow!("the manifest is damaged or newer: {cause}"))?;
+    let (has_gpu, has_nic) = (!manifest.gpus.is_empty(), !manifest.nics.is_empty());
+    let mut allowed = if has_nic { named.for_nic() } else { named };
+    if has_gpu {
+        allowed = allowed.for_gpu(Capabilities::ALL);
+    }
+    if has_gpu && has_nic {
+        allowed = allowed.with(Capability::Rdma);
+    }
+    let beyond: Vec<String> = saved
+        .iter()
+        .filter(|&one| !allowed.has(one) && !one.adds_nothing())
+        .map(|one| one.to_string())
+        .collect();
+    ensure!(
+        beyond.is_empty(),
+        "the job had {}, which a manifest cannot grant; allow that with --caps {saved}",
+        beyond.join(" and ")
+    );
+    Ok(saved)
+}

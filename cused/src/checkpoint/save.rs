@@ -1,0 +1,73 @@
+//! `cused lease save`.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::criu::Dump;
+use super::running::{Process, Running};
+
+/// How the files of a lease's devices, and those that come from them, show in `/proc`.
+const DEVICE_FILES: [&str; 4] =
+    ["/dev/nvidia", "/dev/infiniband/", "/dmabuf:", "anon_inode:[infinibandevent]"];
+
+#[derive(Args)]
+pub(crate) struct SaveOptions {
+    /// A `cused run`, or any process of its job
+    #[arg(long, value_name = "PID", value_parser = clap::value_parser!(i32).range(1..))]
+    pid: i32,
+    /// The manifest to write
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Have CRIU dump the job into this directory too, which ends the job
+    #[arg(long, value_name = "DIR")]
+    images: Option<PathBuf>,
+    /// Let the job go on after the dump
+    #[arg(long, requires = "images")]
+    leave_running: bool,
+    /// One more argument for `criu dump`, such as --tcp-established; may be repeated
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true, requires = "images")]
+    criu: Vec<String>,
+}
+
+pub(crate) fn save(options: &SaveOptions) -> Result<u8> {
+    ensure!(nix::unistd::geteuid().is_root(), "cused lease save needs root, to look at the job");
+    let mut lease = Running::find(options.pid)?;
+    let holders: Vec<String> =
+        lease.processes.iter().filter_map(|&process| holdings(process)).collect();
+    ensure!(
+        holders.is_empty(),
+        "{}; no device may be open at a save: run `cuda-checkpoint --toggle --pid PID` on each process \
+         with a GPU first, and have the job close its NICs",
+        holders.join("; ")
+    );
+
+    let dump = options.images.as_deref().map(|dir| Dump::prepare(dir, &lease)).transpose()?;
+    lease.manifest.job = dump.as_ref().map(Dump::record);
+    // First, as a dump ends the job.
+    lease.manifest.save(&options.output)?;
+    if let Some(dump) = dump {
+        dump.run(options.leave_running, &options.criu)?;
+    }
+    Ok(0)
+}
+
+/// The devices that a process has open or mapped, if any.
+fn holdings(process: Process) -> Option<String> {
+    let maps = process.text("maps");
+    let mapped = maps.lines().filter_map(|line| line.split_whitespace().nth(5)).map(str::to_owned);
+    let files = process.files().map(|file| file.1).chain(mapped);
+    let held: BTreeSet<String> =
+        files.filter(|file| DEVICE_FILES.iter().any(|start| file.starts_with(start))).collect();
+    (!held.is_empty()).then(|| {
+        let (name, inside) = (process.text("comm"), process.inner("NSpid").unwrap_or(0));
+        format!(
+            "process {} ({}; {inside} in the lease) holds {}",
+            process.0,
+            name.trim_end(),
+            Vec::from_iter(held).join(", ")
+        )
+    })
+}
