@@ -41,7 +41,7 @@ impl Report {
     }
 }
 
-/// Gives 1 if a lease for some device of this host's would be refused.
+/// Gives 1 if a check has failed.
 pub(crate) fn examine(tables: &TableOptions) -> u8 {
     let mut report = Report::default();
     let is_root = report.need("root", crate::run::require_root()).is_some();
@@ -75,10 +75,9 @@ pub(crate) fn examine(tables: &TableOptions) -> u8 {
         report.say("absent", "RDMA NICs");
     } else {
         let names: Vec<_> = nics.into_iter().map(|nic| nic.name).collect();
-        report.need(
-            &format!("sealed verbs (Linux 6.10), for {}", names.join(", ")),
-            worker::require_seals(),
-        );
+        let lack = worker::require_seals().err().map(|error| error.to_string());
+        let what = format!("sealed verbs (Linux 6.10), for {}", names.join(", "));
+        report.want(&what, lack.is_none(), &lack.unwrap_or_default());
     }
     if Path::new(nvidia::PROC).exists() {
         let minors: Vec<u32> =

@@ -6,6 +6,7 @@ const SCRIPT: &str = r#"
 uname -r | cut -d. -f1,2
 cused run --uverbs rxe0 -- echo ran || echo "refused with $?"
 ls /sys/class/cuse
+cused doctor | grep -c "^warning.*Linux 6"
 
 lease="cused run --uverbs rxe0 --allow-unsealed"
 $lease -- ibv_rc_pingpong -e -c -g 1 -n 50 >/dev/null &
@@ -22,7 +23,7 @@ fn a_nic_is_refused_unless_the_operator_accepts_the_race() {
     let ran = ran.unwrap();
     let (output, log) =
         (String::from_utf8_lossy(&ran.stdout), String::from_utf8_lossy(&ran.stderr));
-    assert_eq!(output, "6.1\nrefused with 125\n50 iters\ndenied with 1\n", "{log}");
+    assert_eq!(output, "6.1\nrefused with 125\n3\n50 iters\ndenied with 1\n", "{log}");
     for phrase in ["no mseal", "Linux 6.10", "--allow-unsealed", "race", "denied CMD_ALLOC_PD"] {
         assert!(log.contains(phrase), "{phrase}: {log}");
     }
