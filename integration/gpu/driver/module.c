@@ -6,7 +6,7 @@
 #include <linux/seq_file.h>
 
 MODULE_DESCRIPTION("A simulated NVIDIA driver for gpugate's tests");
-/* The kernel offers dma-bufs only to a module that is compatible with its own licence. */
+/* GPL-2.0 or Apache-2.0: the kernel offers dma-bufs only to a module under its own licence. */
 MODULE_LICENSE("GPL and additional rights");
 
 static unsigned int wanted = 1;
