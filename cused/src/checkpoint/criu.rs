@@ -137,8 +137,8 @@ impl Dump {
         self.record.clone()
     }
 
-    /// This process stays in the lease's namespaces afterwards.
-    pub(super) fn run(self, leave_running: bool, extra: &[String]) -> Result<()> {
+    /// Leaves the job running or stopped. This process can start no other afterwards.
+    pub(super) fn run(&self, leave_running: bool, extra: &[String]) -> Result<()> {
         let mut command = criu("dump", &self.dir)?;
         command.arg(format!("--tree={}", self.root_pid));
         for name in self.record.streams.iter().flatten().collect::<BTreeSet<_>>() {
@@ -150,15 +150,27 @@ impl Dump {
         }
         // If CRIU killed the job, the namespace would end, and CRIU with it.
         command.arg(if leave_running { "--leave-running" } else { "--leave-stopped" }).args(extra);
-        let namespaces =
-            Namespaces::MOUNT | Namespaces::PROCESS_ID | Namespaces::INTER_PROCESS_COMMUNICATION;
-        move_into_thread_name_spaces(self.keeper.as_fd(), namespaces)
+        // A pid namespace is entered only by one's children.
+        move_into_thread_name_spaces(self.keeper.as_fd(), Namespaces::PROCESS_ID)
             .context("cannot enter the lease")?;
-        run(command, "dump", &self.dir)?;
-        if !leave_running {
-            pidfd_send_signal(&self.root, Signal::KILL)?;
+        let keeper = self.keeper.try_clone()?;
+        let namespaces = Namespaces::MOUNT | Namespaces::INTER_PROCESS_COMMUNICATION;
+        before_exec(&mut command, move || {
+            Ok(move_into_thread_name_spaces(keeper.as_fd(), namespaces)?)
+        });
+        run(command, "dump", &self.dir)
+    }
+
+    pub(super) fn end_job(&self) -> Result<()> {
+        Ok(pidfd_send_signal(&self.root, Signal::KILL)?)
+    }
+
+    /// Lets the job go on as if it had never been dumped.
+    pub(super) fn take_back(&self, lease: &Running) {
+        let _ = fs::remove_file(self.dir.join("inventory.img"));
+        for process in lease.processes.iter().filter_map(|&process| pidfd(process).ok()) {
+            let _ = pidfd_send_signal(process, Signal::CONT);
         }
-        Ok(())
     }
 }
 

@@ -46,10 +46,12 @@ pub(crate) fn save(options: &SaveOptions) -> Result<u8> {
 
     let dump = options.images.as_deref().map(|dir| Dump::prepare(dir, &lease)).transpose()?;
     lease.manifest.job = dump.as_ref().map(Dump::record);
-    // First, as a dump ends the job.
-    lease.manifest.save(&options.output)?;
-    if let Some(dump) = dump {
-        dump.run(options.leave_running, &options.criu)?;
+    let Some(dump) = dump else { return Ok(lease.manifest.save(&options.output).map(|()| 0)?) };
+    // In this order, a failure costs neither the job nor an earlier manifest.
+    dump.run(options.leave_running, &options.criu)?;
+    lease.manifest.save(&options.output).inspect_err(|_| dump.take_back(&lease))?;
+    if !options.leave_running {
+        dump.end_job()?;
     }
     Ok(0)
 }

@@ -274,9 +274,12 @@ fn a_save_says_what_stands_in_its_way() {
     with_job("sh -c", "--images images").ends(125, &["setsid"]);
     place.sh("cused lease save --pid $$ -o out.json").ends(125, &["neither a `cused run`"]);
     assert_eq!(place.sh("ls").ok(), "");
-    // The job lives on, whether CRIU fails or is told to leave it.
+    // The job lives on, whether the save fails or is told to leave it.
     with_job("setsid sh -c", "--images failed --criu --no-such-option")
         .ends(125, &["criu dump failed"]);
+    place.sh("test ! -e out.json && mkdir out.json").ok();
+    with_job("setsid sh -c", "--images images").ends(125, &["out.json"]);
+    place.sh("rmdir out.json").ok();
     with_job("setsid sh -c", "--images images --leave-running").ok();
     with_job("setsid sh -c", "--images images").ends(125, &["holds an earlier dump"]);
     place
