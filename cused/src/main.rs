@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use capabilities::Capabilities;
-use clap::{ArgGroup, Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
 
 use crate::checkpoint::{RestoreOptions, SaveOptions};
 use crate::nvidia::TableOptions;
@@ -40,6 +40,9 @@ enum Action {
     Doctor(TableOptions),
     /// Make the table for an NVIDIA driver from its source, and list what has changed
     NvidiaTable(table::Options),
+    /// Write the man pages and shell completions into a directory
+    #[command(hide = true)]
+    Manual { dir: PathBuf },
 }
 
 #[derive(Subcommand)]
@@ -100,6 +103,7 @@ fn main() -> ExitCode {
         Action::Lease(LeaseAction::Save(options)) => checkpoint::save(&options),
         Action::Doctor(tables) => Ok(doctor::examine(&tables)),
         Action::NvidiaTable(options) => table::make(&options),
+        Action::Manual { dir } => launch::manual::write(Cli::command(), &dir),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         tracing::error!("{error:#}");

@@ -9,7 +9,9 @@
 
 mod job;
 pub mod logging;
+pub mod manual;
 pub mod mounts;
+pub mod privileges;
 pub mod process;
 pub mod seccomp;
 

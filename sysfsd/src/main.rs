@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use topology::survey::Survey;
 use topology::{Machine, PRESETS, Preset};
 
@@ -122,6 +122,9 @@ enum Action {
         /// The preset to print
         name: Option<String>,
     },
+    /// Write the man pages and shell completions into a directory
+    #[command(hide = true)]
+    Manual { dir: PathBuf },
 }
 
 #[derive(Args)]
@@ -251,6 +254,7 @@ impl Action {
                 trial::run(&source, changes.examine(&source)?, &options)
             }
             Self::Presets { name } => presets(name.as_deref()),
+            Self::Manual { dir } => launch::manual::write(Cli::command(), &dir),
         }
     }
 }

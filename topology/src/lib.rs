@@ -59,3 +59,4 @@ pub use snapshot::{Snapshot, VerbsDevice};
 pub use source::{Machine, capture, load, load_probed};
 pub use tree::{Content, Inode, InodeNumber, Tree};
 pub use what_if::Narrowing;
+pub use yaml::read as read_yaml;

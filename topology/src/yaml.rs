@@ -1,5 +1,7 @@
 //! YAML as people save it, within limits.
 
+use std::path::Path;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +72,20 @@ impl Header {
             Some(_) => Ok(()),
         }
     }
+}
+
+/// Reads a YAML file that starts with this `format`, and a `version` up to this one.
+pub fn read<T: DeserializeOwned>(file: &Path, name: &'static str, version: u32) -> Result<T> {
+    let read = || {
+        let text = crate::read_text(file)?;
+        let header = if text.trim().is_empty() { Header::default() } else { Header::of(&text)? };
+        if header.format.as_deref() != Some(name) {
+            bail!("must start with `format: {name}` and `version: {version}`");
+        }
+        header.check_version(&Format { name, version })?;
+        parse(&text)
+    };
+    read().map_err(|error| error.in_file(file))
 }
 
 pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {

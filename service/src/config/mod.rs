@@ -1,0 +1,153 @@
+//! The one configuration file of both daemons and the device plugin.
+
+mod kubernetes;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use capabilities::Capabilities;
+use serde::de::{Error, IgnoredAny};
+use serde::{Deserialize, Deserializer};
+
+pub use self::kubernetes::*;
+
+/// Where it is, unless `--config` says otherwise.
+pub const DEFAULT_FILE: &str = "/etc/gpugate/config.yaml";
+const FORMAT: &str = "gpugate-config";
+const VERSION: u32 = 1;
+
+/// All settings. Each has a default.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    format: IgnoredAny,
+    version: IgnoredAny,
+    /// For sockets and mounts.
+    #[serde(deserialize_with = "absolute")]
+    pub run_dir: PathBuf,
+    /// For what outlasts a reboot. Programs must be able to run from it.
+    #[serde(deserialize_with = "absolute")]
+    pub state_dir: PathBuf,
+    /// For `sysfsd serve`.
+    #[serde(deserialize_with = "section")]
+    pub sysfsd: Sysfsd,
+    /// For `cused serve`.
+    #[serde(deserialize_with = "section")]
+    pub cused: Cused,
+    /// For the device plugin.
+    #[serde(deserialize_with = "section")]
+    pub kubernetes: Kubernetes,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            format: IgnoredAny,
+            version: IgnoredAny,
+            run_dir: "/run/gpugate".into(),
+            state_dir: "/var/lib/gpugate".into(),
+            sysfsd: Sysfsd::default(),
+            cused: Cused::default(),
+            kubernetes: Kubernetes::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Reads `file`, or else [`DEFAULT_FILE`] if there is one.
+    pub fn load(file: Option<&Path>) -> Result<Self> {
+        let default =
+            Some(Path::new(DEFAULT_FILE)).filter(|file| file.is_symlink() || file.exists());
+        match file.or(default) {
+            Some(file) => Ok(topology::read_yaml(file, FORMAT, VERSION)?),
+            None => Ok(Self::default()),
+        }
+    }
+}
+
+/// The section `sysfsd`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Sysfsd {
+    /// The machine whose devices are offered: `/sys`, a preset or a file.
+    pub source: PathBuf,
+    /// Where Prometheus may scrape it.
+    #[serde(deserialize_with = "address")]
+    pub metrics: Option<SocketAddr>,
+}
+
+impl Default for Sysfsd {
+    fn default() -> Self {
+        Self { source: "/sys".into(), metrics: None }
+    }
+}
+
+/// The section `cused`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Cused {
+    /// Where Prometheus may scrape it.
+    #[serde(deserialize_with = "address")]
+    pub metrics: Option<SocketAddr>,
+    /// Where runtimes look for CDI specs.
+    #[serde(deserialize_with = "absolute")]
+    pub cdi_dir: PathBuf,
+    /// A runtime's default profile, into which ours is merged.
+    pub seccomp_base: Option<PathBuf>,
+    /// The privileged capabilities that a lease may be given by name.
+    #[serde(deserialize_with = "capabilities")]
+    pub privileged: Capabilities,
+    /// As `--allow-unsealed`.
+    pub allow_unsealed: bool,
+    /// As `--allow-unlisted-driver`.
+    pub allow_unlisted_driver: bool,
+    /// As `--nvidia-tables`.
+    pub nvidia_tables: Option<PathBuf>,
+    /// Where NVIDIA's libraries and programs are, which a lease with a GPU gets.
+    pub nvidia_dirs: Vec<PathBuf>,
+}
+
+impl Default for Cused {
+    fn default() -> Self {
+        let libraries = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+        Self {
+            metrics: None,
+            cdi_dir: "/var/run/cdi".into(),
+            seccomp_base: None,
+            privileged: Capabilities::default(),
+            allow_unsealed: false,
+            allow_unlisted_driver: false,
+            nvidia_tables: None,
+            nvidia_dirs: vec![libraries.into(), "/usr/lib64".into(), "/usr/bin".into()],
+        }
+    }
+}
+
+/// A section whose keys are all commented out is null.
+fn section<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+fn absolute<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+    let path = PathBuf::deserialize(from)?;
+    let cause = format!("{path:?} is not an absolute path");
+    if path.is_absolute() { Ok(path) } else { Err(D::Error::custom(cause)) }
+}
+
+fn address<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, D::Error> {
+    let parse = |text: String| {
+        let cause = format!("{text:?} is not an address and a port, such as 127.0.0.1:9410");
+        text.parse().map_err(|_| D::Error::custom(cause))
+    };
+    Option::deserialize(from)?.map(parse).transpose()
+}
+
+fn capabilities<'de, D: Deserializer<'de>>(from: D) -> Result<Capabilities, D::Error> {
+    section::<_, Vec<String>>(from)?.join(",").parse().map_err(D::Error::custom)
+}

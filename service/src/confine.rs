@@ -1,0 +1,45 @@
+//! What a daemon gives up before it serves, with or without systemd.
+
+use anyhow::{Context, Result};
+use launch::seccomp::{self, Action, Rule};
+use nix::errno::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::CapabilitySet;
+
+const FORBID: Action = Action::Refuse(Errno::EPERM);
+
+/// What CAP_SYS_ADMIN and CAP_SYS_PTRACE would allow, and no daemon needs.
+const FORBIDDEN: &[libc::c_long] = &[
+    libc::SYS_add_key,
+    libc::SYS_bpf,
+    libc::SYS_fanotify_init,
+    libc::SYS_io_uring_setup,
+    libc::SYS_keyctl,
+    libc::SYS_perf_event_open,
+    libc::SYS_pivot_root,
+    libc::SYS_process_vm_writev,
+    libc::SYS_ptrace,
+    libc::SYS_quotactl,
+    libc::SYS_request_key,
+    libc::SYS_setdomainname,
+    libc::SYS_sethostname,
+    libc::SYS_swapoff,
+    libc::SYS_swapon,
+    libc::SYS_syslog,
+    libc::SYS_userfaultfd,
+];
+
+/// Keeps only these capabilities and Unix sockets, for this thread and all that it starts.
+pub fn confine(kept: CapabilitySet) -> Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    launch::privileges::keep_only(kept).context("cannot drop capabilities")?;
+    rustix::thread::set_no_new_privs(true)?;
+    let sockets = [
+        Rule::new(libc::SYS_socket, Action::Allow).equal(0, libc::AF_UNIX.cast_unsigned()),
+        Rule::new(libc::SYS_socket, FORBID),
+    ];
+    let rules: Vec<Rule> =
+        FORBIDDEN.iter().map(|&call| Rule::new(call, FORBID)).chain(sockets).collect();
+    seccomp::install(&rules, Action::Refuse(Errno::ENOSYS)).map(drop)
+}

@@ -1,0 +1,22 @@
+//! What `sysfsd serve`, `cused serve` and their clients share. See `docs/services.md`.
+
+pub mod config;
+mod confine;
+pub mod control;
+mod edits;
+pub mod metrics;
+mod name;
+pub mod records;
+pub mod systemd;
+pub mod wire;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use confine::confine;
+pub use edits::{Edits, Mount, Node};
+pub use name::Name;
+
+/// A panic ends a daemon, so no thread goes on to find a lock poisoned.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
