@@ -1,0 +1,40 @@
+# The settings of sysfsd and cused, with their defaults. After a change, run
+# `cused serve --check` and then `systemctl restart sysfsd cused`; no job is harmed.
+format: gpugate-config
+version: 1
+
+# run_dir: /run/gpugate
+# state_dir: /var/lib/gpugate
+
+sysfsd:
+  # The machine whose devices are offered: /sys, a preset or a file.
+  # source: /sys
+
+  # Off by default.
+  # metrics: 127.0.0.1:9410
+
+cused:
+  # Off by default.
+  # metrics: 127.0.0.1:9411
+
+  # cdi_dir: /var/run/cdi
+
+  # Your runtime's default seccomp profile, into which gpugate's rules are merged.
+  # Without one, a short deny list is the base.
+  # seccomp_base: /usr/share/containers/seccomp.json
+
+  # Those that a lease may be given by name: rdma, profiling, fabric-imex-mgmt,
+  # verbs-raw and verbs-devx.
+  # privileged: []
+
+  # Lease NICs on a kernel before Linux 6.10. The risk: a hostile program can change
+  # a verb after the check, and so use its NICs as if it had every capability.
+  # allow_unsealed: false
+
+  # Use the nearest table of its branch for a driver that no table lists. The risk:
+  # where the two differ, a request may fail or pass unchecked.
+  # allow_unlisted_driver: false
+  # nvidia_tables: /etc/gpugate/nvidia
+
+  # Where NVIDIA's libraries and programs are found. With [], none is mounted.
+  # nvidia_dirs: [/usr/lib/x86_64-linux-gnu, /usr/lib64, /usr/bin]
