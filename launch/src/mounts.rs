@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{getegid, geteuid};
-use rustix::fs::{CWD, FileType, fstat};
+use rustix::fs::{AtFlags, CWD, FileType, StatxAttributes, StatxFlags, fstat, statx};
 pub use rustix::mount::MountAttrFlags;
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
@@ -74,16 +74,20 @@ impl Detached {
     }
 
     /// Makes it, and all below it, read-only.
-    #[allow(unsafe_code)]
     pub fn read_only(self) -> Result<Self> {
+        self.change(libc::MOUNT_ATTR_RDONLY, 0).context("cannot make a mount read-only")
+    }
+
+    /// Has it, and all below it, share no later mount with its original.
+    pub fn private(self) -> Result<Self> {
+        self.change(0, libc::MS_PRIVATE).context("cannot make a mount private")
+    }
+
+    #[allow(unsafe_code)]
+    fn change(self, attr_set: u64, propagation: u64) -> nix::Result<Self> {
         use std::os::fd::AsRawFd;
 
-        let change = libc::mount_attr {
-            attr_set: libc::MOUNT_ATTR_RDONLY,
-            attr_clr: 0,
-            propagation: 0,
-            userns_fd: 0,
-        };
+        let change = libc::mount_attr { attr_set, attr_clr: 0, propagation, userns_fd: 0 };
         let flags = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
         // SAFETY: the path and `change` outlive the call, and the size is that of `change`.
         let result = unsafe {
@@ -96,8 +100,7 @@ impl Detached {
                 size_of_val(&change),
             )
         };
-        nix::errno::Errno::result(result).context("cannot make a mount read-only")?;
-        Ok(self)
+        nix::errno::Errno::result(result).map(|_| self)
     }
 }
 
@@ -105,6 +108,24 @@ impl AsFd for Detached {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+impl From<OwnedFd> for Detached {
+    fn from(mount: OwnedFd) -> Self {
+        Self(mount)
+    }
+}
+
+impl From<Detached> for OwnedFd {
+    fn from(mount: Detached) -> Self {
+        mount.0
+    }
+}
+
+/// Whether something is mounted on `dir`. It asks no daemon, as that may be dead.
+pub fn is_mount_point(dir: &Path) -> bool {
+    statx(CWD, dir, AtFlags::STATX_DONT_SYNC, StatxFlags::empty())
+        .is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
 /// Whether this process may mount as it is.

@@ -1,5 +1,6 @@
 //! What `sysfsd serve`, `cused serve` and their clients share. See `docs/services.md`.
 
+mod children;
 pub mod config;
 mod confine;
 pub mod control;
@@ -12,6 +13,7 @@ pub mod wire;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use children::{parent, spawn_self};
 pub use confine::confine;
 pub use edits::{Edits, Mount, Node};
 pub use name::Name;

@@ -3,10 +3,8 @@
 //! Without a live sysfs it lets the kernel cache everything for good. That takes ENOSYS from
 //! open, which switches opens off for a whole mount, so live files need a second mount.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use fuser::{
@@ -14,25 +12,39 @@ use fuser::{
     KernelConfig, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyEmpty,
     ReplyEntry, ReplyOpen, Request,
 };
+use service::metrics::Latency;
 use topology::{Content, Inode, InodeNumber, LiveSysfs, Tree, Value};
 
-const FOR_GOOD: Duration = Duration::from_secs(u32::MAX as u64);
+use crate::namespaces::Namespaces;
+use crate::values::{Values, reply_with_part};
+
+pub(crate) const FOR_GOOD: Duration = Duration::from_secs(u32::MAX as u64);
 /// Every inode's time, 2020-01-01. libibverbs takes a changed mtime for a new device.
 const TIMESTAMP: Duration = Duration::from_secs(1_577_836_800);
 /// What sysfs claims as the size of a file that it has not read yet.
-const PAGE: u32 = 4096;
+pub(crate) const PAGE: u32 = 4096;
+
+/// What a daemon's filesystems share, whose readers are in network namespaces of their own.
+#[derive(Debug, Default)]
+pub(crate) struct Readers {
+    pub(crate) namespaces: Namespaces,
+    pub(crate) latency: Latency,
+}
 
 pub(crate) struct ViewFs {
     tree: Arc<Tree>,
     live: Option<LiveSysfs>,
-    /// What each open live file last read from its start, so that reading on is never torn.
-    values: Mutex<HashMap<FileHandle, Value>>,
-    next_handle: AtomicU64,
+    readers: Option<Arc<Readers>>,
+    values: Values,
 }
 
 impl ViewFs {
-    pub(crate) fn new(tree: Arc<Tree>, live: Option<LiveSysfs>) -> Self {
-        Self { tree, live, values: Mutex::default(), next_handle: AtomicU64::new(1) }
+    pub(crate) fn new(
+        tree: Arc<Tree>,
+        live: Option<LiveSysfs>,
+        readers: Option<Arc<Readers>>,
+    ) -> Self {
+        Self { tree, live, readers, values: Values::new() }
     }
 
     pub(crate) fn config(&self) -> fuser::Config {
@@ -50,8 +62,15 @@ impl ViewFs {
         self.live.as_ref().filter(|_| inode.in_ports)
     }
 
-    fn values(&self) -> MutexGuard<'_, HashMap<FileHandle, Value>> {
-        self.values.lock().unwrap_or_else(PoisonError::into_inner)
+    fn read_live(&self, live: &LiveSysfs, path: &str, reader: u32) -> Value {
+        let Some(readers) = &self.readers else { return live.read(path) };
+        readers.latency.time(|| match live.read(path) {
+            // In exclusive RDMA mode, an ibdev is only in the namespace that it was moved to.
+            Err(missing @ nix::errno::Errno::ENOENT) => {
+                readers.namespaces.sysfs_of(reader).ok_or(missing)?.read(path)
+            }
+            value => value,
+        })
     }
 
     fn attributes(&self, inode: &Inode) -> FileAttr {
@@ -70,24 +89,34 @@ impl ViewFs {
                 _ => (file.mode, PAGE as usize, 1),
             },
         };
-        let time = UNIX_EPOCH + TIMESTAMP;
-        FileAttr {
-            ino: INodeNo(inode.number.0),
-            size: size as u64,
-            blocks: (size as u64).div_ceil(512),
-            atime: time,
-            mtime: time,
-            ctime: time,
-            crtime: time,
-            kind: kind(inode),
-            perm,
-            nlink: nlink.try_into().unwrap_or(1),
-            uid: 0,
-            gid: 0,
-            rdev: 0,
-            blksize: PAGE,
-            flags: 0,
-        }
+        attributes(INodeNo(inode.number.0), kind(inode), perm, size, nlink)
+    }
+}
+
+pub(crate) fn attributes(
+    ino: INodeNo,
+    kind: FileType,
+    perm: u16,
+    size: usize,
+    nlink: usize,
+) -> FileAttr {
+    let time = UNIX_EPOCH + TIMESTAMP;
+    FileAttr {
+        ino,
+        size: size as u64,
+        blocks: (size as u64).div_ceil(512),
+        atime: time,
+        mtime: time,
+        ctime: time,
+        crtime: time,
+        kind,
+        perm,
+        nlink: nlink.try_into().unwrap_or(1),
+        uid: 0,
+        gid: 0,
+        rdev: 0,
+        blksize: PAGE,
+        flags: 0,
     }
 }
 
@@ -99,17 +128,21 @@ fn kind(inode: &Inode) -> FileType {
     }
 }
 
-fn reply_with_part(reply: ReplyData, value: &Value, offset: u64, size: u32) {
-    match value {
-        Ok(bytes) => {
-            let rest = usize::try_from(offset)
-                .ok()
-                .and_then(|offset| bytes.get(offset..))
-                .unwrap_or_default();
-            reply.data(&rest[..rest.len().min(size as usize)]);
+pub(crate) fn reply_with_entries<'a>(
+    mut reply: ReplyDirectory,
+    [dir, parent]: [INodeNo; 2],
+    entries: impl Iterator<Item = (INodeNo, FileType, &'a str)>,
+    offset: u64,
+) {
+    let dots = [(dir, FileType::Directory, "."), (parent, FileType::Directory, "..")];
+    for ((number, kind, name), next) in
+        dots.into_iter().chain(entries).zip(1..).skip_while(|entry| entry.1 <= offset)
+    {
+        if reply.add(number, next, kind, name) {
+            break;
         }
-        Err(errno) => reply.error(Errno::from_i32(*errno as i32)),
     }
+    reply.ok();
 }
 
 impl Filesystem for ViewFs {
@@ -149,10 +182,7 @@ impl Filesystem for ViewFs {
         if self.live.is_none() {
             reply.error(Errno::ENOSYS);
         } else if self.inode(number).is_some_and(|inode| inode.in_ports) {
-            reply.opened(
-                FileHandle(self.next_handle.fetch_add(1, Ordering::Relaxed)),
-                FopenFlags::FOPEN_DIRECT_IO,
-            );
+            self.values.open(reply);
         } else {
             reply.opened(FileHandle(0), FopenFlags::FOPEN_KEEP_CACHE);
         }
@@ -160,7 +190,7 @@ impl Filesystem for ViewFs {
 
     fn read(
         &self,
-        _: &Request,
+        request: &Request,
         number: INodeNo,
         handle: FileHandle,
         offset: u64,
@@ -175,13 +205,8 @@ impl Filesystem for ViewFs {
         let Some(live) = self.live_for(inode) else {
             return reply_with_part(reply, &file.value, offset, size);
         };
-        // As in sysfs, reading from the start again gives a fresh value.
-        let kept = self.values().get(&handle).filter(|_| offset > 0).cloned();
-        let value = kept.unwrap_or_else(|| {
-            let value = live.read(&self.tree.path(inode));
-            self.values().insert(handle, value.clone());
-            value
-        });
+        let read = || self.read_live(live, &self.tree.path(inode), request.pid());
+        let value = self.values.get(handle, offset, read);
         reply_with_part(reply, &value, offset, size);
     }
 
@@ -195,7 +220,7 @@ impl Filesystem for ViewFs {
         _: bool,
         reply: ReplyEmpty,
     ) {
-        self.values().remove(&handle);
+        self.values.release(handle);
         reply.ok();
     }
 
@@ -209,24 +234,15 @@ impl Filesystem for ViewFs {
         number: INodeNo,
         _: FileHandle,
         offset: u64,
-        mut reply: ReplyDirectory,
+        reply: ReplyDirectory,
     ) {
         let Some(dir @ Inode { content: Content::Dir(entries), .. }) = self.inode(number) else {
             return reply.error(Errno::ENOTDIR);
         };
-        let dots =
-            [(dir.number, FileType::Directory, "."), (dir.parent, FileType::Directory, "..")];
         let entries = entries
             .iter()
             .filter_map(|&entry| self.tree.get(entry))
-            .map(|entry| (entry.number, kind(entry), entry.name.as_str()));
-        for ((number, kind, name), next) in
-            dots.into_iter().chain(entries).zip(1..).skip_while(|entry| entry.1 <= offset)
-        {
-            if reply.add(INodeNo(number.0), next, kind, name) {
-                break;
-            }
-        }
-        reply.ok();
+            .map(|entry| (INodeNo(entry.number.0), kind(entry), entry.name.as_str()));
+        reply_with_entries(reply, [number, INodeNo(dir.parent.0)], entries, offset);
     }
 }

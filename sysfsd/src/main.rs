@@ -14,6 +14,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use service::config::ServeOptions;
+use sysfsd::daemon;
 use topology::survey::Survey;
 use topology::{Machine, PRESETS, Preset};
 
@@ -122,6 +124,11 @@ enum Action {
         /// The preset to print
         name: Option<String>,
     },
+    /// Keep the views of a node's containers, as a service. Needs root.
+    Serve(ServeOptions),
+    /// The daemon's own process for mounting
+    #[command(hide = true)]
+    Assemble,
     /// Write the man pages and shell completions into a directory
     #[command(hide = true)]
     Manual { dir: PathBuf },
@@ -254,6 +261,15 @@ impl Action {
                 trial::run(&source, changes.examine(&source)?, &options)
             }
             Self::Presets { name } => presets(name.as_deref()),
+            Self::Serve(options) => {
+                let config = options.config.load()?;
+                if options.check {
+                    daemon::check(&config).map(|()| 0)
+                } else {
+                    daemon::serve(&config)
+                }
+            }
+            Self::Assemble => daemon::assemble(),
             Self::Manual { dir } => launch::manual::write(Cli::command(), &dir),
         }
     }

@@ -8,9 +8,9 @@ use std::path::Path;
 use std::process::Command;
 use std::thread;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use fuser::BackgroundSession;
-use launch::mounts::{self, Detached};
+use launch::mounts;
 use launch::process;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::{getpid, setsid};
@@ -77,17 +77,7 @@ fn look_after(
 ) -> Result<u8> {
     // Out of reach of a signal to the process group.
     setsid()?;
-    if let Some(mounts) = mounts {
-        // Put together aside, so that nobody sees the view without its live ports.
-        let assemble = || {
-            mounts::enter_private_namespace()?;
-            mounts.attach(dir)?;
-            Detached::copy_of(dir)
-        };
-        let whole = thread::scope(|scope| scope.spawn(assemble).join())
-            .map_err(|_| anyhow!("mounting panicked"))?;
-        whole?.attach(dir)?;
-    }
+    mounts.map(|mounts| mounts.attach_at_once(dir)).transpose()?;
     // Either fails only if the daemon is gone, which is what this waits for.
     let _ = lifeline.write_all(&[0]).and_then(|()| lifeline.read(&mut [0]));
 

@@ -11,27 +11,16 @@ use launch::mounts::{self, Detached};
 use launch::seccomp::{self, Action};
 use launch::{Job, Sandbox};
 use sysfsd::{Mounts, View};
-use topology::{Content, Tree};
 
 const INFINIBAND: &str = "/dev/infiniband";
 
 pub(crate) fn run(view: View, command: &[OsString]) -> Result<u8> {
-    let nodes = node_names(view.tree());
+    let nodes = sysfsd::node_names(view.tree());
     mounts::gain_right_to_mount()?;
     let (mounts, server) = view.connect()?;
     let (job, server) = Job::start(command, &Surroundings { mounts, nodes }, server)?;
     let _sessions = server.start()?;
     job.wait()
-}
-
-/// The names in `/dev/infiniband` of the view's devices.
-fn node_names(tree: &Tree) -> Vec<String> {
-    let classes = ["class/infiniband_verbs", "class/infiniband_mad", "class/misc"];
-    let devices = classes.into_iter().flat_map(|class| tree.entries(class));
-    devices
-        .filter(|entry| matches!(entry.content, Content::Link(_)))
-        .map(|entry| entry.name.clone())
-        .collect()
 }
 
 struct Surroundings {

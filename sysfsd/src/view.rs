@@ -1,19 +1,21 @@
 //! From a machine to mounts.
 
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
+use std::thread;
 
 use anyhow::{Context, Result, anyhow};
-use fuser::{BackgroundSession, MountOption, Session, SessionACL};
-use launch::mounts::{Detached, MountAttrFlags};
+use fuser::{BackgroundSession, MountOption, Session};
+use launch::mounts::{self, Detached, MountAttrFlags};
 use nix::unistd::{getegid, geteuid};
 use rustix::mount::{UnmountFlags, unmount};
 use topology::{LiveSysfs, Machine, Tree};
 
+use crate::filesystem::Filesystem;
 use crate::fs::ViewFs;
 use crate::readers;
 
@@ -42,19 +44,14 @@ impl View {
     /// own filesystem when it is killed can never exit.
     pub fn connect(self) -> Result<(Mounts, Server)> {
         let is_this_host = self.live.is_some();
-        let mut server = Server(Vec::new());
-        let cached = server.add(ViewFs::new(self.tree.clone(), None))?;
-        let live = self.live.filter(|_| !self.tree.ports().is_empty());
-        let live =
-            live.map(|live| server.add(ViewFs::new(self.tree.clone(), Some(live)))).transpose()?;
-        Ok((Mounts { cached, live, ports: self.tree.ports().to_vec(), is_this_host }, server))
+        Server::connect(Filesystem::all(&self.tree, self.live, None), is_this_host)
     }
 
     /// Mounts through `fusermount3`, for a user who may not mount. That allows no sub-mounts, so
     /// a live view answers every open.
     pub fn mount_as_user(self, dir: &Path) -> Result<BackgroundSession> {
         open_fuse()?;
-        let fs = ViewFs::new(self.tree, self.live);
+        let fs = ViewFs::new(self.tree, self.live, None);
         let mut config = fs.config();
         config.mount_options = vec![
             MountOption::FSName("sysfsd".to_owned()),
@@ -80,10 +77,30 @@ fn open_fuse() -> Result<File> {
 }
 
 /// The serving end of a view's filesystems.
-pub struct Server(Vec<(ViewFs, File)>);
+pub struct Server(Vec<(Filesystem, File)>);
 
 impl Server {
-    fn add(&mut self, fs: ViewFs) -> Result<Detached> {
+    pub(crate) fn connect(
+        filesystems: Vec<Filesystem>,
+        is_this_host: bool,
+    ) -> Result<(Mounts, Self)> {
+        let (mut server, mut parts) = (Self(Vec::new()), Vec::new());
+        for filesystem in filesystems {
+            let paths = match &filesystem {
+                Filesystem::Cached(_) => Vec::new(),
+                Filesystem::Ports(_, paths) | Filesystem::Netdevs(_, paths) => paths.clone(),
+            };
+            parts.push((server.add(filesystem)?, paths));
+        }
+        Ok((Mounts { cached: parts.remove(0).0, parts, is_this_host }, server))
+    }
+
+    /// Each filesystem's name and connection.
+    pub(crate) fn devices(&self) -> io::Result<Vec<(&'static str, File)>> {
+        self.0.iter().map(|(fs, device)| Ok((fs.name(), device.try_clone()?))).collect()
+    }
+
+    fn add(&mut self, fs: Filesystem) -> Result<Detached> {
         let device = open_fuse()?;
         let fd = format!("fd={}", device.as_raw_fd());
         let (user, group) = (format!("user_id={}", geteuid()), format!("group_id={}", getegid()));
@@ -109,10 +126,7 @@ impl Server {
 
     /// Starts the threads that serve it. They run until it is unmounted or the process exits.
     pub fn start(self) -> Result<Vec<BackgroundSession>> {
-        let start = |(fs, device): (ViewFs, File)| {
-            let config = fs.config();
-            Session::from_fd(fs, device.into(), SessionACL::All, config)?.spawn()
-        };
+        let start = |(fs, device): (Filesystem, File)| fs.start(device);
         self.0.into_iter().map(start).collect::<Result<_, _>>().context("cannot start serving FUSE")
     }
 }
@@ -120,10 +134,10 @@ impl Server {
 /// The mounting end of a view's filesystems.
 #[derive(Debug)]
 pub struct Mounts {
-    cached: Detached,
-    live: Option<Detached>,
-    ports: Vec<String>,
-    is_this_host: bool,
+    pub(crate) cached: Detached,
+    /// Each has these of its directories bound over the cached one's.
+    pub(crate) parts: Vec<(Detached, Vec<String>)>,
+    pub(crate) is_this_host: bool,
 }
 
 impl Mounts {
@@ -134,17 +148,36 @@ impl Mounts {
 
     /// Mounts the view on `dir`. It takes several steps, so use a private mount namespace.
     pub fn attach(&self, dir: &Path) -> Result<()> {
-        let mut ports = Vec::new();
-        if let Some(live) = &self.live {
+        let mut bound = Vec::new();
+        for (part, paths) in &self.parts {
             // Before Linux 6.15, only an attached mount can be bound from.
-            live.attach(dir)?;
-            for path in self.ports.iter().map(|path| dir.join(path)) {
-                ports.push((Detached::copy_of(&path)?, path));
+            part.attach(dir)?;
+            for path in paths.iter().map(|path| dir.join(path)) {
+                bound.push((Detached::copy_of(&path)?, path));
             }
             unmount(dir, UnmountFlags::DETACH)?;
         }
         self.cached.attach(dir)?;
-        ports.iter().try_for_each(|(mount, path)| mount.attach(path))
+        bound.iter().try_for_each(|(mount, path)| mount.attach(path))
+    }
+
+    /// The same in any namespace: it is put together aside, so that nobody sees a part of it.
+    pub fn attach_at_once(&self, dir: &Path) -> Result<()> {
+        let assemble = || {
+            mounts::enter_private_namespace()?;
+            self.attach(dir)?;
+            Detached::copy_of(dir)
+        };
+        let whole = thread::scope(|scope| scope.spawn(assemble).join());
+        whole.map_err(|_| anyhow!("mounting panicked"))??.attach(dir)
+    }
+
+    /// Has the kernel's own files for CPUs and memory show through, which name no GPU or NIC.
+    pub(crate) fn keep_cpus_live(&mut self) -> Result<()> {
+        let system = ["devices/system/cpu", "devices/system/node"].map(String::from);
+        let paths = system.into_iter().filter(|path| Path::new("/sys").join(path).is_dir());
+        self.parts.push((Detached::copy_of("/sys")?.private()?.read_only()?, paths.collect()));
+        Ok(())
     }
 
     /// Makes the view `command`'s `/sys`, with `cgroups` as its `/sys/fs/cgroup`.

@@ -26,6 +26,7 @@ mod input;
 mod inventory;
 mod link;
 mod mend;
+pub mod netdevs;
 mod node;
 mod nvidia;
 mod output;

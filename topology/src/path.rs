@@ -29,6 +29,14 @@ pub(crate) fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     path.rmatch_indices('/').map(|(at, _)| &path[..at])
 }
 
+/// Where a link in `dir` leads, if no other link is on the way and it stays within the root.
+pub(crate) fn resolve(dir: &str, text: &str) -> Option<String> {
+    parts(text).try_fold(dir.to_owned(), |at, part| match part {
+        ".." => (!at.is_empty()).then(|| parent(&at).to_owned()),
+        _ => Some(join(&at, part)),
+    })
+}
+
 pub(crate) fn check_name(name: &str) -> Result<(), String> {
     if matches!(name, "" | "." | "..") || name.contains(['/', '\0']) || name.len() > 255 {
         return Err(format!("{name:?} cannot be the name of a file"));

@@ -58,6 +58,13 @@ pub fn load_probed(source: &Path, selection: &Selection, gpus: &[Gpu]) -> Result
     load().map_err(|error| error.in_file(source))
 }
 
+impl Snapshot {
+    /// The reverse of [`to_yaml`](Self::to_yaml).
+    pub fn from_yaml(text: &str) -> Result<Self> {
+        parse(text)
+    }
+}
+
 fn parse(text: &str) -> Result<Snapshot> {
     let (snapshot, description) = (&snapshot::file::FORMAT, &description::FORMAT);
     let expected = format!(

@@ -1,11 +1,11 @@
 //! A view as a filesystem sees it: inodes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use crate::inventory::Class;
+use crate::inventory::{Class, Role, parent_device};
 use crate::node::{Attribute, Dir, Node};
 use crate::snapshot::Snapshot;
-use crate::{farms, path};
+use crate::{farms, netdevs, path};
 
 /// An inode's number: a hash of its path, so that another process serving the same view, even
 /// one captured later, picks the same.
@@ -16,8 +16,11 @@ impl InodeNumber {
     /// FUSE fixes this one.
     pub const ROOT: Self = Self(1);
 
-    /// FNV-1a. A live mount outlasts an upgrade, so this must never change.
-    fn of(path: &str) -> Self {
+    /// That of a path from the root, by FNV-1a. A mount outlasts an upgrade, so it never changes.
+    pub fn of(path: &str) -> Self {
+        if path.is_empty() {
+            return Self::ROOT;
+        }
         let hash = path.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
             (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
         });
@@ -58,15 +61,41 @@ pub struct Inode {
 pub struct Tree {
     inodes: HashMap<InodeNumber, Inode>,
     ports: Vec<String>,
+    net_dirs: Vec<String>,
 }
 
 impl Tree {
+    /// The directories of a container's `/sys` that a view covers: all that name devices.
+    pub const COVERED: [&str; 6] = ["bus", "class", "dev", "devices", "kernel", "module"];
+
+    /// As [`render`](Self::render), with the directories that a container's mounts need.
+    pub fn for_container(mut snapshot: Snapshot, is_this_host: bool) -> Self {
+        let mut net_dirs = BTreeSet::from([netdevs::FARM, netdevs::VIRTUAL].map(String::from));
+        if is_this_host {
+            let inventory = &snapshot.inventory;
+            let nics = inventory.functions.values().filter(|function| function.role == Role::Nic);
+            let devices = inventory.of(Class::Netdev).chain(inventory.of(Class::Ibdev));
+            let parents = devices.filter_map(|device| parent_device(device.1));
+            let parents = parents.chain(nics.map(|function| function.path.as_str()));
+            net_dirs.extend(parents.map(|parent| path::join(parent, "net")));
+        }
+        for dir in net_dirs.iter().map(String::as_str).chain(Self::COVERED) {
+            snapshot.sys.make(dir);
+        }
+        Self { net_dirs: net_dirs.into_iter().collect(), ..Self::render(snapshot) }
+    }
+
+    /// The directories that hold a container's own netdevs, or links to them.
+    pub fn net_dirs(&self) -> &[String] {
+        &self.net_dirs
+    }
+
     /// Lays out a snapshot's devices, and the farms that list them.
     pub fn render(snapshot: Snapshot) -> Self {
         let mut root = snapshot.sys;
         farms::build(&mut root);
         root.prune_links();
-        let mut tree = Self { inodes: HashMap::new(), ports: Vec::new() };
+        let mut tree = Self { inodes: HashMap::new(), ports: Vec::new(), net_dirs: Vec::new() };
         tree.insert("", InodeNumber::ROOT, false, Node::Dir(root));
         tree
     }
@@ -121,7 +150,7 @@ impl Tree {
 
     fn insert(&mut self, at: &str, parent: InodeNumber, in_ports: bool, node: Node) -> InodeNumber {
         let (dir, name) = path::split(at);
-        let mut number = if at.is_empty() { InodeNumber::ROOT } else { InodeNumber::of(at) };
+        let mut number = InodeNumber::of(at);
         // Paths arrive in a fixed order, so even a collision resolves alike everywhere.
         while self.inodes.contains_key(&number) {
             number.0 += 1;

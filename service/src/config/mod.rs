@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use capabilities::Capabilities;
+use clap::Args;
 use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
@@ -16,6 +17,32 @@ pub use self::kubernetes::*;
 pub const DEFAULT_FILE: &str = "/etc/gpugate/config.yaml";
 const FORMAT: &str = "gpugate-config";
 const VERSION: u32 = 1;
+
+/// The flag that names the file.
+#[derive(Args, Debug)]
+pub struct ConfigOption {
+    /// The configuration, in place of /etc/gpugate/config.yaml
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl ConfigOption {
+    /// As [`Config::load`].
+    pub fn load(&self) -> Result<Config> {
+        Config::load(self.config.as_deref())
+    }
+}
+
+/// The flags of `serve`.
+#[derive(Args, Debug)]
+pub struct ServeOptions {
+    #[command(flatten)]
+    #[allow(missing_docs, reason = "clap would take it for help")]
+    pub config: ConfigOption,
+    /// Only check the configuration
+    #[arg(long)]
+    pub check: bool,
+}
 
 /// All settings. Each has a default.
 #[derive(Clone, Debug, Deserialize)]

@@ -12,18 +12,44 @@ use nix::sys::stat::{self, Mode, SFlag};
 use nix::sys::statfs::{SYSFS_MAGIC, fstatfs};
 
 use super::{Files, MAX_VALUE_BYTES, PROC_BYTES};
+use crate::error::Error;
 use crate::node::Value;
 use crate::path;
 use crate::sysfs::{Kind, Listing};
 
 /// The kernel's sysfs, held by its root so that it stays readable once a view covers `/sys`.
 #[derive(Debug)]
-pub struct LiveSysfs(OwnedFd);
+pub struct LiveSysfs(Disk);
+
+/// From the root of a mount of sysfs.
+impl From<OwnedFd> for LiveSysfs {
+    fn from(root: OwnedFd) -> Self {
+        Self(Disk { root, path: PathBuf::new() })
+    }
+}
 
 impl LiveSysfs {
+    /// The one that is mounted on `dir`.
+    pub fn open(dir: &Path) -> Result<Self, Error> {
+        Disk::open(dir).map(Self).map_err(|errno| Error::new(errno.desc()).in_file(dir))
+    }
+
     /// Reads a file now. The lookup is by path, so it finds a device that has registered again.
     pub fn read(&self, path: &str) -> Value {
-        read(open_beneath(&self.0, path, OFlag::O_RDONLY)?.into(), MAX_VALUE_BYTES)
+        read(open_beneath(&self.0.root, path, OFlag::O_RDONLY)?.into(), MAX_VALUE_BYTES)
+    }
+
+    pub(crate) fn stat(&self, path: &str) -> Option<(Kind, u16)> {
+        self.0.stat(path)
+    }
+
+    pub(crate) fn names(&self, dir: &str) -> Vec<String> {
+        self.0.list(dir).into_iter().flatten().map(|entry| entry.0).collect()
+    }
+
+    /// A link's target, as a path from the root.
+    pub(crate) fn link(&self, at: &str) -> Option<String> {
+        path::resolve(path::parent(at), &self.0.link_text(at).ok()??)
     }
 }
 
@@ -85,7 +111,9 @@ impl Disk {
     /// A second handle on it, if it is a kernel's.
     pub(super) fn live(&self) -> nix::Result<Option<LiveSysfs>> {
         let is_live = fstatfs(&self.root)?.filesystem_type() == SYSFS_MAGIC;
-        is_live.then(|| open_beneath(&self.root, "", OFlag::O_PATH).map(LiveSysfs)).transpose()
+        is_live
+            .then(|| open_beneath(&self.root, "", OFlag::O_PATH).map(LiveSysfs::from))
+            .transpose()
     }
 
     fn stat(&self, path: &str) -> Option<(Kind, u16)> {

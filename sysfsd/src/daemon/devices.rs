@@ -1,0 +1,71 @@
+//! The source's devices, for a scheduler.
+
+use std::fs;
+
+use anyhow::Result;
+use service::control::sysfsd::{Devices, Gpu, Nic};
+use topology::survey::{GpuEntry, Path, Survey};
+use topology::{BusId, Selection};
+
+const NVIDIA_GPUS: &str = "/proc/driver/nvidia/gpus";
+
+fn distance(path: &Path) -> u32 {
+    match *path {
+        Path::Itself => 0,
+        Path::NvLink(links) => 100 - links.clamp(1, 99),
+        Path::Pix => 100,
+        Path::Pxb => 200,
+        Path::Phb => 300,
+        Path::Node => 400,
+        _ => 500,
+    }
+}
+
+fn is_driven(gpu: BusId) -> bool {
+    std::path::Path::new(NVIDIA_GPUS).join(gpu.to_string()).exists()
+}
+
+/// A function that has fallen off its bus reads as all ones.
+fn answers(gpu: BusId) -> bool {
+    fs::read(format!("/sys/bus/pci/devices/{gpu}/config"))
+        .is_ok_and(|config| !config.starts_with(&[0xff, 0xff]))
+}
+
+pub(super) fn survey(source: &std::path::Path) -> Result<Devices> {
+    let machine = topology::load(source, &Selection::default())?;
+    let (live, survey) = (machine.live.is_some(), Survey::of(&machine.snapshot, false));
+    let is_offered =
+        |gpu: &GpuEntry| if live { is_driven(gpu.gpu.bus_id) } else { gpu.is_nvidia() };
+    let offered: Vec<bool> = survey.gpus.iter().map(is_offered).collect();
+    let gpus = survey.gpus.iter().zip(&offered).filter(|gpu| *gpu.1).map(|(gpu, _)| Gpu {
+        name: gpu.gpu.bus_id.to_string(),
+        numa_node: gpu.seat.numa_node,
+        healthy: !live || answers(gpu.gpu.bus_id),
+        to_gpus: gpu
+            .to_gpus
+            .iter()
+            .zip(&offered)
+            .filter(|to| *to.1)
+            .map(|to| distance(to.0))
+            .collect(),
+        to_nics: gpu.to_nics.iter().map(distance).collect(),
+    });
+    let nics = survey.nics.iter().map(|nic| Nic {
+        name: nic.name.clone(),
+        numa_node: nic.seat.as_ref().and_then(|seat| seat.numa_node),
+        healthy: nic.is_up() && nic.uverbs.is_some(),
+    });
+    Ok(Devices { live, gpus: gpus.collect(), nics: nics.collect() })
+}
+
+#[test]
+fn a_preset_offers_each_gpu_with_a_nic_on_its_switch() {
+    let Devices { live, gpus, nics } = survey("hgx-h100".as_ref()).unwrap();
+    assert_eq!((live, gpus.len()), (false, 8));
+    for (index, gpu) in gpus.iter().enumerate() {
+        assert_eq!((gpu.to_gpus[index], gpu.to_gpus[(index + 1) % 8]), (0, 82));
+        let (distance, nic) = gpu.to_nics.iter().zip(&nics).min_by_key(|to| to.0).unwrap();
+        assert!(*distance <= 200 && nic.healthy && gpu.healthy);
+        assert_eq!(nic.numa_node, gpu.numa_node);
+    }
+}

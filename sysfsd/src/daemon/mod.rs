@@ -1,0 +1,76 @@
+//! `sysfsd serve`: the views of a node's containers, which outlive this process.
+
+mod assemble;
+mod devices;
+mod edits;
+mod views;
+
+use std::thread;
+
+use anyhow::Result;
+use rustix::thread::CapabilitySet;
+use serde_json::{Value, to_value};
+use service::config::Config;
+use service::control;
+use service::control::sysfsd::{Request, SOCKET};
+use service::metrics::{self, Family};
+use service::systemd::{self, Inherited};
+
+pub use self::assemble::assemble;
+use self::views::Views;
+
+/// To mount, and to find and enter a reader's network namespace.
+const CAPABILITIES: CapabilitySet = CapabilitySet::SYS_ADMIN.union(CapabilitySet::SYS_PTRACE);
+
+/// Fails if the configuration names a source that cannot be served.
+pub fn check(config: &Config) -> Result<()> {
+    devices::survey(&config.sysfsd.source).map(drop)
+}
+
+/// Serves until the process is ended. It runs its own program as `sysfsd assemble`.
+pub fn serve(config: &Config) -> Result<u8> {
+    anyhow::ensure!(
+        nix::unistd::geteuid().is_root() && launch::mounts::may_mount(),
+        "sysfsd serve needs root, to mount; `sysfsd run` and `sysfsd mount` do not"
+    );
+    let mut inherited = Inherited::start("sysfsd", &config.run_dir)?;
+    let socket = inherited.listen(&config.run_dir.join(SOCKET))?;
+    let scrapes = metrics::listen(config.sysfsd.metrics)?;
+    service::confine(CAPABILITIES)?;
+    let views = &Views::recover(config, &mut inherited)?;
+    inherited.ready()?;
+    tracing::info!("serving {} view(s)", views.list().len());
+
+    thread::scope(|scope| {
+        scope.spawn(|| control::serve(&socket, |request, _| answer(request, views, config)));
+        if let Some(listener) = &scrapes {
+            scope.spawn(|| metrics::serve(listener, || gather(views)));
+        }
+        systemd::keep_watch(|| views.readers.namespaces.release())
+    })
+}
+
+fn answer(request: Request, views: &Views<'_>, config: &Config) -> Result<Value> {
+    Ok(match request {
+        Request::Create(new) => to_value(views.create(new)?),
+        Request::Serve { name, snapshot, labels } => to_value(views.serve(name, snapshot, labels)?),
+        Request::List {} => to_value(views.list()),
+        Request::Remove { name } => to_value(views.remove(&name)?),
+        Request::Devices {} => to_value(devices::survey(&config.sysfsd.source)?),
+    }?)
+}
+
+fn gather(views: &Views<'_>) -> Vec<Family> {
+    vec![
+        Family {
+            name: "gpugate_views",
+            help: "Mounted views.",
+            values: vec![(Vec::new(), metrics::Value::Gauge(views.list().len()))],
+        },
+        Family {
+            name: "gpugate_live_read_seconds",
+            help: "Time to read a port's or a netdev's file from the kernel.",
+            values: vec![(Vec::new(), views.readers.latency.value())],
+        },
+    ]
+}
