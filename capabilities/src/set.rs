@@ -60,6 +60,12 @@ impl Capability {
         matches!(self, Self::Display | Self::Ngx | Self::Compat32)
     }
 
+    /// Whether only an operator can grant it, by name.
+    pub fn is_privileged(self) -> bool {
+        use Capability::{FabricImexMgmt, Profiling, Rdma, VerbsDevx, VerbsRaw};
+        matches!(self, VerbsRaw | VerbsDevx | Profiling | FabricImexMgmt | Rdma)
+    }
+
     /// The capability that comes with this one.
     fn includes(self) -> Option<Self> {
         match self {

@@ -9,6 +9,7 @@ use capabilities::Ioctl;
 use nix::errno::Errno;
 use nix::poll::PollFlags;
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 use topology::DeviceNumber;
 
 const OPEN: u32 = 14;
@@ -106,12 +107,35 @@ pub(crate) fn open_channel() -> Result<File> {
     })
 }
 
+/// Which numbers a lease's nodes get.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Numbering {
+    Lowest,
+    /// Minors in turn, from this one.
+    From(u32),
+    /// By their paths below `/dev`.
+    Kept(Vec<(String, DeviceNumber)>),
+}
+
+impl Numbering {
+    fn choose(&self, path: &str) -> Result<DeviceNumber> {
+        match self {
+            Self::Lowest => Ok(free_number()),
+            Self::From(minor) => Ok(DeviceNumber { minor: *minor, ..free_number() }),
+            Self::Kept(nodes) => {
+                let found = nodes.iter().find(|node| node.0 == path).map(|node| node.1);
+                found.with_context(|| format!("/dev/{path} is new since the lease was made"))
+            }
+        }
+    }
+}
+
 /// The daemon's end of one node, which exists for as long as this is open.
 pub(crate) struct Channel(File);
 
 impl Channel {
     /// Makes a node. All of ours share one major: the kernel has only about 140 to hand out.
-    pub(crate) fn register() -> Result<(Self, DeviceNumber)> {
+    pub(crate) fn register(path: &str, numbering: &mut Numbering) -> Result<(Self, DeviceNumber)> {
         static SERIAL: AtomicU32 = AtomicU32::new(0);
         // Another cused may take the same minor first.
         for _ in 0..32 {
@@ -121,8 +145,11 @@ impl Channel {
                 SERIAL.fetch_add(1, Ordering::Relaxed)
             );
             let channel = Self(open_channel()?);
-            channel.initialise(&name, free_number()).context("cannot set up CUSE")?;
+            channel.initialise(&name, numbering.choose(path)?).context("cannot set up CUSE")?;
             if let Some(number) = registered_number(&name) {
+                if let Numbering::From(minor) = numbering {
+                    *minor += 1;
+                }
                 return Ok((channel, number));
             }
         }

@@ -8,8 +8,8 @@ use capabilities::{Capabilities, Capability, Policy};
 use topology::{DeviceNumber, Snapshot};
 
 use crate::checkpoint::Names;
-use crate::cuse::Channel;
-use crate::lease::{Device, Driver, Gpus, Lease};
+use crate::cuse::{Channel, Numbering};
+use crate::lease::{Device, Driver, Gpus, Lease, Nic};
 use crate::nvidia::{self, Module, TableOptions};
 use crate::worker;
 
@@ -24,12 +24,18 @@ pub(crate) struct Holdings {
     pub(crate) gpus: Vec<OwnedFd>,
 }
 
-/// What a lease with a GPU gets, of what the operator has named and the image asks for.
-pub(crate) fn gpu_capabilities(
+/// What a lease gets, of what the operator has named and the image asks for.
+pub(crate) fn capabilities(
     named: Capabilities,
     image: &str,
+    has_gpu: bool,
     has_nic: bool,
 ) -> Result<Capabilities> {
+    let named = if has_nic { named.for_nic() } else { named };
+    if has_gpu { gpu_capabilities(named, image, has_nic) } else { Ok(named) }
+}
+
+fn gpu_capabilities(named: Capabilities, image: &str, has_nic: bool) -> Result<Capabilities> {
     let asked: Capabilities =
         image.parse().map_err(|cause| anyhow!("{IMAGE_VARIABLE}: {cause}"))?;
     let mut granted = named.for_gpu(asked);
@@ -54,6 +60,7 @@ pub(crate) fn grant(
     policy: Policy,
     tables: &TableOptions,
     names: &Names,
+    numbering: Numbering,
 ) -> Result<(Lease, Holdings)> {
     let lease = Lease {
         policy,
@@ -62,7 +69,7 @@ pub(crate) fn grant(
         passed_through: Vec::new(),
         shown: Vec::new(),
     };
-    let mut grant = Grant { lease, holdings: Holdings::default() };
+    let mut grant = Grant { lease, holdings: Holdings::default(), numbering };
     grant.add_nics(snapshot, names)?;
     if !snapshot.gpus().is_empty() {
         grant.add_gpus(snapshot, tables, names)?;
@@ -73,13 +80,14 @@ pub(crate) fn grant(
 struct Grant {
     lease: Lease,
     holdings: Holdings,
+    numbering: Numbering,
 }
 
 impl Grant {
     /// Gives the numbers of the node that stands in for the device.
     fn add(&mut self, path: String, driver: Driver, real: DeviceNumber) -> Result<DeviceNumber> {
-        let (channel, node) = Channel::register()?;
-        self.lease.devices.push(Device { path, driver, real, node });
+        let (channel, node) = Channel::register(&path, &mut self.numbering)?;
+        self.lease.devices.push(Device { path, driver, real, node, nic: None });
         self.holdings.channels.push(channel);
         Ok(node)
     }
@@ -102,6 +110,11 @@ impl Grant {
             let saved = names.of_nic(&nic.name);
             let name = saved.map_or(&nic.name, |saved| &saved.node).clone();
             let node = self.add(format!("infiniband/{name}"), Driver::Verbs, real)?;
+            let ibdev =
+                nic.ibdev.clone().with_context(|| format!("{} names no ibdev", nic.name))?;
+            if let Some(device) = self.lease.devices.last_mut() {
+                device.nic = Some(Nic { ibdev, bus_id: nic.bus_id });
+            }
             snapshot.renumber(&nic, saved.map_or(node, |saved| saved.number));
             renamed.push((nic, name));
         }

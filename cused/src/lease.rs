@@ -2,6 +2,7 @@
 
 use capabilities::Policy;
 use capabilities::nvidia::{Filter, Node, Version};
+use serde::{Deserialize, Serialize};
 use topology::{BusId, DeviceNumber};
 
 pub(crate) struct Lease {
@@ -36,6 +37,14 @@ pub(crate) struct Device {
     pub(crate) real: DeviceNumber,
     /// The CUSE node that the container has in its place.
     pub(crate) node: DeviceNumber,
+    pub(crate) nic: Option<Nic>,
+}
+
+/// What a NIC keeps when its numbers change.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Nic {
+    pub(crate) ibdev: String,
+    pub(crate) bus_id: Option<BusId>,
 }
 
 impl Lease {

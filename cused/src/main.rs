@@ -1,13 +1,16 @@
 //! The `cused` command line.
 
 mod checkpoint;
+mod client;
 mod container;
 mod cuse;
+mod daemon;
 mod doctor;
 mod grant;
 mod lease;
 mod nvidia;
 mod run;
+mod seccomp_profile;
 mod table;
 mod worker;
 
@@ -33,13 +36,26 @@ struct Cli {
 enum Action {
     /// Run a command with a lease of its own. Needs root.
     Run(Box<RunOptions>),
-    /// Save a lease, or restore one on other devices. Needs root.
+    /// Keep the leases of a node's containers, as a service. Needs root.
+    Serve(service::config::ServeOptions),
+    /// Print the seccomp profile that those containers need
+    SeccompProfile(seccomp_profile::Options),
+    /// Manage those leases, or save and restore one of `cused run`. Needs root.
     #[command(subcommand)]
     Lease(LeaseAction),
     /// Say what this host lacks, and what is lost without it
     Doctor(TableOptions),
     /// Make the table for an NVIDIA driver from its source, and list what has changed
     NvidiaTable(table::Options),
+    /// The CDI hook, which takes a container's state from standard input
+    #[command(hide = true)]
+    Hook { socket: PathBuf },
+    /// The daemon's own process for a lease
+    #[command(hide = true)]
+    Worker,
+    /// A worker's own process for opening NICs
+    #[command(hide = true)]
+    Porter,
     /// Write the man pages and shell completions into a directory
     #[command(hide = true)]
     Manual { dir: PathBuf },
@@ -47,6 +63,8 @@ enum Action {
 
 #[derive(Subcommand)]
 enum LeaseAction {
+    #[command(flatten)]
+    Served(client::Action),
     /// Write the manifest of a running lease, and with --images have CRIU dump its job
     Save(SaveOptions),
     /// The same as `cused run --restore FILE`
@@ -101,6 +119,12 @@ fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Action::Run(options) | Action::Lease(LeaseAction::Restore(options)) => run::run(*options),
         Action::Lease(LeaseAction::Save(options)) => checkpoint::save(&options),
+        Action::Lease(LeaseAction::Served(action)) => client::run(action),
+        Action::Serve(options) => daemon::serve(&options),
+        Action::SeccompProfile(options) => seccomp_profile::print(&options),
+        Action::Hook { socket } => daemon::hook(&socket),
+        Action::Worker => worker::serve_as_worker(),
+        Action::Porter => worker::serve_as_porter(),
         Action::Doctor(tables) => Ok(doctor::examine(&tables)),
         Action::NvidiaTable(options) => table::make(&options),
         Action::Manual { dir } => launch::manual::write(Cli::command(), &dir),

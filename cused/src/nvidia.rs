@@ -10,6 +10,8 @@ use clap::Args;
 use launch::mounts::Detached;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
+use serde::{Deserialize, Serialize};
+use service::config::Config;
 use tablegen::{Choice, Store};
 use topology::{DeviceNumber, Snapshot};
 
@@ -20,7 +22,7 @@ const MAJOR: u32 = 195;
 pub(crate) const CONTROL: DeviceNumber = DeviceNumber { major: MAJOR, minor: 255 };
 
 /// Which table a driver gets.
-#[derive(Args)]
+#[derive(Args, Serialize, Deserialize)]
 pub(crate) struct TableOptions {
     /// Tables from `cused nvidia-table`, which come before the built-in ones
     #[arg(long, value_name = "DIR", default_value = tablegen::DEFAULT_DIR)]
@@ -31,6 +33,19 @@ pub(crate) struct TableOptions {
 }
 
 impl TableOptions {
+    pub(crate) fn of(config: &Config) -> Self {
+        let dir = config.cused.nvidia_tables.clone();
+        Self {
+            nvidia_tables: dir.unwrap_or_else(|| tablegen::DEFAULT_DIR.into()),
+            allow_unlisted_driver: config.cused.allow_unlisted_driver,
+        }
+    }
+
+    /// Every driver that has a table.
+    pub(crate) fn all(&self) -> Result<Vec<Abi>> {
+        Store::open(&self.nvidia_tables)?.all().iter().map(Choice::abi).collect()
+    }
+
     pub(crate) fn choose(&self, version: &Version) -> Result<Choice> {
         Store::open(&self.nvidia_tables)?.choose(version, self.allow_unlisted_driver)
     }

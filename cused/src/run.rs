@@ -13,6 +13,7 @@ use topology::Selection;
 use crate::RunOptions;
 use crate::checkpoint::{self, Names, Plan};
 use crate::container::Container;
+use crate::cuse::Numbering;
 use crate::grant::{self, IMAGE_VARIABLE};
 use crate::worker::{Journal, Worker};
 
@@ -45,7 +46,8 @@ pub(crate) fn run(options: RunOptions) -> Result<u8> {
     let mut policy = Policy::new(granted);
     policy.allow_unsealed = options.allow_unsealed;
     policy.privileged_uc = options.privileged_uc;
-    let (lease, holdings) = grant::grant(&mut machine.snapshot, policy, &options.tables, &names)?;
+    let (lease, holdings) =
+        grant::grant(&mut machine.snapshot, policy, &options.tables, &names, Numbering::Lowest)?;
     drop(names);
     let manifest = checkpoint::manifest_of(&lease, &machine.snapshot)?;
     options.save_manifest.as_deref().map(|file| manifest.save(file)).transpose()?;
@@ -64,16 +66,10 @@ pub(crate) fn run(options: RunOptions) -> Result<u8> {
 }
 
 fn capabilities(options: &RunOptions) -> Result<Capabilities> {
-    let mut granted: Capabilities = options.caps.iter().flat_map(|list| list.iter()).collect();
-    let has_nic = !options.uverbs.is_empty();
-    if has_nic {
-        granted = granted.for_nic();
-    }
-    if !options.gpu.is_empty() {
-        // A workload stops at its first denial, so an audit withholds only what it is told to.
-        let default = if options.audit && options.caps.is_empty() { "all" } else { "" };
-        let image = env::var_os(IMAGE_VARIABLE).unwrap_or(default.into());
-        granted = grant::gpu_capabilities(granted, &image.to_string_lossy(), has_nic)?;
-    }
-    Ok(granted)
+    let named = options.caps.iter().flat_map(|list| list.iter()).collect();
+    // A workload stops at its first denial, so an audit withholds only what it is told to.
+    let default = if options.audit && options.caps.is_empty() { "all" } else { "" };
+    let image = env::var_os(IMAGE_VARIABLE).unwrap_or(default.into());
+    let (has_gpu, has_nic) = (!options.gpu.is_empty(), !options.uverbs.is_empty());
+    grant::capabilities(named, &image.to_string_lossy(), has_gpu, has_nic)
 }

@@ -64,6 +64,13 @@ impl Detached {
             .with_context(|| format!("cannot mount on {}", path.display()))
     }
 
+    /// Mounts it on an open file or directory.
+    pub fn attach_on(&self, place: impl AsFd) -> Result<()> {
+        let flags =
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+        Ok(mount::move_mount(&self.0, "", place, "", flags)?)
+    }
+
     /// Makes a file or directory at `path`, and mounts it there.
     pub fn attach_new(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();

@@ -60,6 +60,16 @@ impl Store {
         Ok(Self { dir: dir.to_owned(), tables })
     }
 
+    /// Every table, the built-in ones too.
+    pub fn all(&self) -> Vec<Choice> {
+        let built_in = nvidia::built_in_branches().into_iter().flat_map(nvidia::built_in);
+        let own = self.tables.iter().map(|(path, table)| (Some(path.clone()), table.clone()));
+        let choice = |(path, table): (_, Table)| {
+            Some(Choice { version: table.drivers.first()?.clone(), path, table })
+        };
+        built_in.map(|table| (None, table)).chain(own).filter_map(choice).collect()
+    }
+
     /// The table for `version`, or else for the version before it or, failing that, after it. One
     /// of the same branch comes before any other.
     pub fn nearest(&self, version: &Version) -> Option<Choice> {

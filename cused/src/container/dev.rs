@@ -63,7 +63,7 @@ pub(super) fn allowed(lease: &Lease) -> Vec<Allowed> {
 }
 
 /// Makes a character device that anyone may open, and the directories above it.
-pub(crate) fn make_node(root: &Detached, path: &str, number: DeviceNumber) -> Result<()> {
+pub(crate) fn make_node(root: &impl AsFd, path: &str, number: DeviceNumber) -> Result<()> {
     let make = || {
         // Modes are set afterwards, which leaves the umask out of it.
         for (end, _) in path.match_indices('/') {

@@ -19,14 +19,14 @@ use nix::unistd::Pid;
 
 use self::cgroup::Cgroup;
 pub(crate) use self::dev::make_node;
-pub(crate) use self::profile::ioctl_rule;
+pub(crate) use self::profile::{FORBIDDEN, ioctl_rule};
 use crate::checkpoint::Images;
 use crate::lease::Lease;
 use crate::worker::Worker;
 
-const PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
-const PRELOAD_PATH: &str = "/dev/.gpugate-preload.so";
-const PRELOAD_LIST: &str = "/etc/ld.so.preload";
+pub(crate) const PRELOAD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
+pub(crate) const PRELOAD_PATH: &str = "/dev/.gpugate-preload.so";
+pub(crate) const PRELOAD_LIST: &str = "/etc/ld.so.preload";
 
 pub(crate) struct Container<'a> {
     lease: &'a Lease,

@@ -14,29 +14,33 @@ const FORBID: Action = Action::Refuse(Errno::EPERM);
 /// Callers fall back to an older call on this one.
 const LACK: Action = Action::Refuse(Errno::ENOSYS);
 
+macro_rules! named {
+    ($($call:ident),* $(,)?) => { [$((stringify!($call), libc::$call)),*] };
+}
+
 /// Calls that a default container may not make, and that no missing capability stops already.
-const FORBIDDEN: &[libc::c_long] = &[
-    libc::SYS_add_key,
-    libc::SYS_bpf,
-    libc::SYS_fanotify_init,
-    libc::SYS_io_uring_enter,
-    libc::SYS_io_uring_register,
-    libc::SYS_io_uring_setup,
-    libc::SYS_kcmp,
-    libc::SYS_keyctl,
-    libc::SYS_migrate_pages,
-    libc::SYS_move_pages,
-    libc::SYS_open_tree,
-    libc::SYS_perf_event_open,
-    libc::SYS_pidfd_getfd,
-    libc::SYS_process_madvise,
-    libc::SYS_quotactl,
-    libc::SYS_quotactl_fd,
-    libc::SYS_request_key,
-    libc::SYS_setns,
-    libc::SYS_syslog,
-    libc::SYS_unshare,
-    libc::SYS_userfaultfd,
+pub(crate) const FORBIDDEN: &[(&str, libc::c_long)] = &named![
+    SYS_add_key,
+    SYS_bpf,
+    SYS_fanotify_init,
+    SYS_io_uring_enter,
+    SYS_io_uring_register,
+    SYS_io_uring_setup,
+    SYS_kcmp,
+    SYS_keyctl,
+    SYS_migrate_pages,
+    SYS_move_pages,
+    SYS_open_tree,
+    SYS_perf_event_open,
+    SYS_pidfd_getfd,
+    SYS_process_madvise,
+    SYS_quotactl,
+    SYS_quotactl_fd,
+    SYS_request_key,
+    SYS_setns,
+    SYS_syslog,
+    SYS_unshare,
+    SYS_userfaultfd,
 ];
 
 pub(crate) fn ioctl_rule(numbers: Numbers, action: Action) -> Rule {
@@ -70,6 +74,6 @@ pub(super) fn rules(lease: Option<&Lease>) -> Vec<Rule> {
         Rule::new(libc::SYS_clone3, LACK),
         Rule::new(libc::SYS_socket, FORBID).equal(0, libc::AF_VSOCK.cast_unsigned()),
     ]);
-    rules.extend(FORBIDDEN.iter().map(|&call| Rule::new(call, FORBID)));
+    rules.extend(FORBIDDEN.iter().map(|call| Rule::new(call.1, FORBID)));
     rules
 }

@@ -54,6 +54,7 @@ const CALLS: &[libc::c_long] = &[
     libc::SYS_rt_sigreturn,
     libc::SYS_sched_getaffinity,
     libc::SYS_sched_yield,
+    libc::SYS_sendmsg,
     libc::SYS_set_robust_list,
     libc::SYS_sigaltstack,
     libc::SYS_statx,
@@ -61,7 +62,18 @@ const CALLS: &[libc::c_long] = &[
     libc::SYS_writev,
 ];
 
-pub(super) fn confine(lease: &Lease) -> Result<()> {
+/// For the control socket, which was bound beforehand.
+const SERVED_CALLS: &[libc::c_long] =
+    &[libc::SYS_accept4, libc::SYS_clock_nanosleep, libc::SYS_getsockopt, libc::SYS_setsockopt];
+
+/// Whose worker it is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Run,
+    Served,
+}
+
+pub(super) fn confine(lease: &Lease, role: Role) -> Result<()> {
     // It holds a real file for each open of a node.
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
@@ -80,7 +92,7 @@ pub(super) fn confine(lease: &Lease) -> Result<()> {
         CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
     )?;
     thread::set_no_new_privs(true)?;
-    seccomp::install(&rules(lease), Action::Refuse(Errno::ENOSYS)).map(drop)
+    seccomp::install(&rules(lease, role), Action::Refuse(Errno::ENOSYS)).map(drop)
 }
 
 /// NVIDIA's driver lets a debugger reach any client of the same user.
@@ -94,7 +106,7 @@ fn become_own_user() -> Result<()> {
 }
 
 #[allow(clippy::cast_possible_truncation, reason = "these constants are ints to the kernel")]
-fn rules(lease: &Lease) -> Vec<Rule> {
+fn rules(lease: &Lease, role: Role) -> Vec<Rule> {
     let allow = |call| Rule::new(call, Action::Allow);
     let own = [
         libc::SECCOMP_IOCTL_NOTIF_RECV as u32,
@@ -110,6 +122,7 @@ fn rules(lease: &Lease) -> Vec<Rule> {
         .map(|number| allow(libc::SYS_ioctl).equal(1, number))
         .chain(forwarded.map(|numbers| crate::container::ioctl_rule(numbers, Action::Allow)))
         .chain(CALLS.iter().map(|&call| allow(call)))
+        .chain(SERVED_CALLS.iter().filter(|_| role == Role::Served).map(|&call| allow(call)))
         // The C library falls back to this from clone3, whose flags no filter can see.
         .chain([allow(libc::SYS_clone).any_bit(0, libc::CLONE_THREAD.cast_unsigned())])
         .chain([Rule::for_every_call(Action::Refuse(Errno::ENOSYS))])

@@ -35,11 +35,11 @@ impl<'a> Dispatcher<'a> {
     }
 
     pub(super) fn dispatch(&self, request: &Request<'_>) -> Outcome {
-        match (request.device.driver, &self.nvidia) {
+        self.journal.counts.latency.time(|| match (request.device.driver, &self.nvidia) {
             (Driver::Verbs, _) => self.verb(request),
             (Driver::Nvidia(node), Some(nvidia)) => nvidia.serve(request, node, &self.journal),
             (Driver::Nvidia(_), None) => Outcome::Fail(Errno::ENODEV),
-        }
+        })
     }
 
     fn verb(&self, request: &Request<'_>) -> Outcome {

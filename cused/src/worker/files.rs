@@ -1,11 +1,12 @@
 //! The real device files behind a lease's CUSE nodes.
 //!
-//! The worker opens them through nodes of its own, in a filesystem that is mounted nowhere. It
-//! then knows its files by that filesystem, with no reference that would outlive the caller's
+//! The worker opens them through nodes of its own, in filesystems that are mounted nowhere. It
+//! then knows its files by those filesystems, with no reference that would outlive the caller's
 //! close; and a caller's `fchmod` on one cannot touch the host's node.
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
+use std::process::Child;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -14,10 +15,13 @@ use launch::mounts::Detached;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, fstat, makedev};
+use nix::unistd::Pid;
 use rustix::fs::{FileType, Statx};
 use topology::DeviceNumber;
 
+use super::caller::Caller;
 use super::lock;
+use super::porter::Porter;
 use crate::container::make_node;
 use crate::cuse::Handle;
 use crate::lease::{Device, Driver, Lease};
@@ -26,6 +30,7 @@ pub(super) struct RealFiles<'a> {
     devices: &'a [Device],
     nodes: Detached,
     filesystem: u64,
+    porter: Option<Porter>,
     /// The real file for each open of a CUSE node, with the node, until that is released.
     open: Mutex<HashMap<Handle, (DeviceNumber, Arc<OwnedFd>)>>,
     /// A handle must fit an ioctl's return value.
@@ -45,37 +50,54 @@ fn path(device: &Device) -> String {
 }
 
 impl<'a> RealFiles<'a> {
-    pub(super) fn new(lease: &'a Lease) -> Result<Self> {
-        let nodes = Detached::tmpfs()?;
+    /// With the porter's process, if there is a NIC.
+    pub(super) fn new(lease: &'a Lease) -> Result<(Self, Option<Child>)> {
+        let (nodes, mut nics) = (Detached::tmpfs()?, Vec::new());
         for device in &lease.devices {
-            make_node(&nodes, &path(device), device.real)?;
+            match &device.nic {
+                Some(nic) => nics.push((path(device), nic)),
+                None => make_node(&nodes, &path(device), device.real)?,
+            }
         }
+        let porter = (!nics.is_empty()).then(|| Porter::start(&nics)).transpose()?;
+        let (porter, child) = porter.unzip();
         let files = Self {
             devices: &lease.devices,
             filesystem: fstat(&nodes)?.st_dev,
             nodes,
+            porter,
             open: Mutex::default(),
             next: AtomicI32::new(0),
         };
         for device in &lease.devices {
             files
-                .open_real(device, OFlag::O_RDWR)
+                .open_real(device, Caller(Pid::from_raw(0)), OFlag::O_RDWR)
                 .with_context(|| format!("cannot open the real /dev/{}", device.path))?;
         }
-        Ok(files)
+        Ok((files, child))
     }
 
-    fn open_real(&self, device: &Device, flags: OFlag) -> Result<OwnedFd, Errno> {
-        openat(
-            &self.nodes,
-            path(device).as_str(),
-            flags & OFlag::O_ACCMODE | OFlag::O_CLOEXEC,
-            Mode::empty(),
-        )
+    /// The porter, and its index for a device that is a NIC.
+    fn porter_of(&self, device: &Device) -> Option<(&Porter, usize)> {
+        let mut nics = self.devices.iter().filter(|one| one.nic.is_some());
+        self.porter.as_ref().zip(nics.position(|one| one.node == device.node))
     }
 
-    pub(super) fn open(&self, device: &Device, flags: OFlag) -> Result<Handle, Errno> {
-        let file = Arc::new(self.open_real(device, flags)?);
+    fn open_real(&self, device: &Device, caller: Caller, flags: OFlag) -> Result<OwnedFd, Errno> {
+        let flags = flags & OFlag::O_ACCMODE | OFlag::O_CLOEXEC;
+        match self.porter_of(device) {
+            Some((porter, nic)) => porter.open(nic, caller, flags),
+            None => openat(&self.nodes, path(device).as_str(), flags, Mode::empty()),
+        }
+    }
+
+    pub(super) fn open(
+        &self,
+        device: &Device,
+        caller: Caller,
+        flags: OFlag,
+    ) -> Result<Handle, Errno> {
+        let file = Arc::new(self.open_real(device, caller, flags)?);
         let mut table = lock(&self.open);
         loop {
             let handle = Handle(
@@ -112,12 +134,15 @@ impl<'a> RealFiles<'a> {
 
     /// A real file counts only if this worker opened it.
     pub(super) fn identify(&self, file: &Statx) -> Option<Found<'a>> {
-        let is_promoted =
-            makedev(file.stx_dev_major.into(), file.stx_dev_minor.into()) == self.filesystem;
+        let filesystem = makedev(file.stx_dev_major.into(), file.stx_dev_minor.into());
         let number = DeviceNumber { major: file.stx_rdev_major, minor: file.stx_rdev_minor };
-        let is_it =
-            |device: &&Device| number == if is_promoted { device.real } else { device.node };
-        let device = self.devices.iter().find(is_it)?;
+        let is_real = |device: &&Device| match self.porter_of(device) {
+            Some((porter, nic)) => porter.filesystems.get(nic) == Some(&filesystem),
+            None => filesystem == self.filesystem && number == device.real,
+        };
+        let real = self.devices.iter().find(is_real);
+        let is_promoted = real.is_some();
+        let device = real.or_else(|| self.devices.iter().find(|device| device.node == number))?;
         FileType::from_raw_mode(file.stx_mode.into())
             .is_char_device()
             .then_some(Found { device, is_promoted })

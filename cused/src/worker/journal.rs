@@ -5,12 +5,14 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, Once};
 
 use anyhow::{Context, Result};
 use capabilities::Capability;
 use nix::errno::Errno;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use service::metrics::Latency;
 
 use super::audit::Audit;
 use super::lock;
@@ -60,7 +62,18 @@ struct TraceLine<'a> {
     status: Option<String>,
 }
 
+/// For the metrics.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Counts {
+    pub(crate) denied: AtomicU64,
+    pub(crate) in_caller: AtomicU64,
+    pub(crate) forwarded: AtomicU64,
+    pub(crate) latency: Latency,
+}
+
 pub(crate) struct Journal {
+    pub(super) counts: Counts,
+    advice: Option<(Once, &'static str)>,
     logged: Mutex<HashSet<String>>,
     trace: Option<Mutex<Option<File>>>,
     audit: Option<Mutex<Audit>>,
@@ -86,10 +99,17 @@ impl Journal {
             started.with_context(|| format!("cannot write the trace to {}", path.display()))
         };
         Ok(Self {
+            counts: Counts::default(),
+            advice: None,
             logged: Mutex::default(),
             trace: trace.map(start).transpose()?,
             audit: audit.then(|| Mutex::new(Audit::new(lease.policy.granted))),
         })
+    }
+
+    /// Has the log say this once, if a request comes over CUSE.
+    pub(super) fn with_advice_over_cuse(self, advice: &'static str) -> Self {
+        Self { advice: Some((Once::new(), advice)), ..self }
     }
 
     pub(super) fn audits(&self) -> bool {
@@ -105,6 +125,15 @@ impl Journal {
             request: name,
             ..TraceLine::default()
         };
+        let count = match fate {
+            Fate::Denied(_) | Fate::TurnedAway(_) => &self.counts.denied,
+            Fate::InCaller => &self.counts.in_caller,
+            Fate::Forwarded(..) => &self.counts.forwarded,
+        };
+        count.fetch_add(1, Ordering::Relaxed);
+        if let Some((once, advice)) = self.advice.as_ref().filter(|_| !request.is_trapped()) {
+            once.call_once(|| tracing::warn!("{advice}"));
+        }
         match fate {
             Fate::Denied(why) => self.log_denial(format_args!("{name} on /dev/{device}"), why),
             Fate::TurnedAway(why) => tracing::debug!("denied {name} on /dev/{device}: {why}"),

@@ -18,15 +18,16 @@ mod nvidia;
 mod over_cuse;
 mod over_seccomp;
 mod polls;
+mod porter;
 mod request;
 mod seals;
+mod served;
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 use anyhow::{Context, Result, anyhow};
@@ -35,16 +36,20 @@ use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
 };
+use service::lock;
 
 pub(crate) use self::caller::has_thread_pidfds;
+use self::confine::Role;
 use self::dispatch::Dispatcher;
 use self::files::RealFiles;
-pub(crate) use self::journal::Journal;
+pub(crate) use self::journal::{Counts, Journal};
 use self::listener::Listener;
 pub(crate) use self::listener::try_listener;
 pub(crate) use self::nvidia::run;
 use self::polls::Polls;
+pub(crate) use self::porter::serve as serve_as_porter;
 pub(crate) use self::seals::require_support as require_seals;
+pub(crate) use self::served::{Order, Report, Request, serve as serve_as_worker};
 use crate::grant::Holdings;
 use crate::lease::Lease;
 
@@ -52,15 +57,24 @@ use crate::lease::Lease;
 pub(crate) struct Worker {
     process: Child,
     socket: UnixStream,
+    porter: Option<std::process::Child>,
 }
 
 impl Worker {
     pub(crate) fn start(lease: &Lease, holdings: Holdings, journal: Journal) -> Result<Self> {
-        let files = RealFiles::new(lease)?;
+        let (files, porter) = RealFiles::new(lease)?;
         let (ours, theirs) = UnixStream::pair()?;
-        let (process, socket) =
-            process::fork(ours, || serve(lease, &holdings, files, journal, &theirs))?;
-        Ok(Self { process, socket })
+        let (process, socket) = process::fork(ours, || {
+            // Ctrl-C is for the command, which may still need its devices to shut down.
+            process::hold_signals()?;
+            serve(lease, &holdings, files, journal, Role::Run, |_, listen| {
+                while let Some(listener) = receive_listener(&theirs)? {
+                    listen(listener)?;
+                }
+                Ok(())
+            })
+        })?;
+        Ok(Self { process, socket, porter })
     }
 
     /// Hands over the listener of a seccomp filter.
@@ -83,6 +97,7 @@ impl Drop for Worker {
                 "the worker ended early, with status {status}; from then on every request failed"
             );
         }
+        let _ = self.porter.as_mut().map(std::process::Child::wait);
     }
 }
 
@@ -105,15 +120,15 @@ struct Shared<'a> {
     threads: usize,
 }
 
+/// Serves for as long as `control` does, which hands it listeners.
 fn serve<'a>(
     lease: &'a Lease,
     holdings: &'a Holdings,
     files: RealFiles<'a>,
     journal: Journal,
-    socket: &UnixStream,
+    role: Role,
+    control: impl FnOnce(&Journal, &(dyn Fn(Listener) -> Result<()> + Sync)) -> Result<()>,
 ) -> Result<u8> {
-    // Ctrl-C is for the command, which may still need its devices to shut down.
-    process::hold_signals()?;
     // As in `exit_on_error`.
     std::panic::set_hook(Box::new(|panic| exit_on_error(Err(anyhow!("{panic}")))));
     let shared = &Shared {
@@ -122,7 +137,7 @@ fn serve<'a>(
         polls: Polls::new()?,
         threads: if lease.gpus.is_some() { crew::MAX_THREADS } else { 1 },
     };
-    confine::confine(lease).context("the worker cannot confine itself")?;
+    confine::confine(lease, role).context("the worker cannot confine itself")?;
 
     // The threads never return, so this leaves by exiting.
     thread::scope(|scope| {
@@ -132,17 +147,14 @@ fn serve<'a>(
         if lease.gpus.is_some() {
             scope.spawn(|| exit_on_error(shared.polls.watch()));
         }
-        while let Some(listener) = exit_on_error(receive_listener(socket)) {
-            scope.spawn(move || over_seccomp::serve(&listener, shared));
-        }
+        let listen = |listener| {
+            let serve = move || over_seccomp::serve(&listener, shared);
+            Ok(thread::Builder::new().spawn_scoped(scope, serve).map(drop)?)
+        };
+        exit_on_error(control(&shared.dispatcher.journal, &listen));
         shared.dispatcher.journal.close();
         std::process::exit(0)
     })
-}
-
-/// A panic ends the worker, so no thread goes on to find a lock poisoned.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Exiting fails every pending call; a dead thread would leave its callers waiting.

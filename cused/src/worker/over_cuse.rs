@@ -20,9 +20,9 @@ pub(super) fn serve<'a>(channel: &'a Channel, device: &Device, shared: &Shared<'
     let is_verbs = device.driver == Driver::Verbs;
     let handle = |message: cuse::Request, is_last: bool| {
         let reply = match message.operation {
-            Operation::Open { flags } => {
-                files.open(device, OFlag::from_bits_retain(flags)).map(Reply::Opened)
-            }
+            Operation::Open { flags } => files
+                .open(device, Caller(message.thread), OFlag::from_bits_retain(flags))
+                .map(Reply::Opened),
             Operation::Release(handle) => {
                 polls.forget(handle);
                 files.release(handle);

@@ -1,0 +1,70 @@
+//! What a runtime has granted a container. The container cannot change it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use topology::DeviceNumber;
+
+use crate::seccomp_profile::Profile;
+
+/// A container's state, as runtimes give it to hooks and listeners.
+#[derive(Deserialize)]
+pub(super) struct State {
+    pub(super) id: String,
+    #[serde(default)]
+    pub(super) pid: i32,
+    pub(super) bundle: PathBuf,
+}
+
+/// The parts of `config.json` that matter here.
+#[derive(Deserialize)]
+pub(super) struct Bundle {
+    root: Root,
+    linux: Linux,
+}
+
+#[derive(Deserialize)]
+struct Root {
+    path: PathBuf,
+}
+
+#[derive(Deserialize)]
+struct Linux {
+    devices: Option<Vec<Device>>,
+    seccomp: Option<Profile>,
+}
+
+#[derive(Deserialize)]
+struct Device {
+    #[serde(rename = "type")]
+    kind: String,
+    #[serde(default)]
+    major: i64,
+    #[serde(default)]
+    minor: i64,
+}
+
+impl Bundle {
+    pub(super) fn read(dir: &Path) -> Result<Self> {
+        let file = dir.join("config.json");
+        let read = || anyhow::Ok(serde_json::from_slice::<Self>(&fs::read(&file)?)?);
+        let mut bundle = read().with_context(|| format!("cannot read {}", file.display()))?;
+        bundle.root.path = dir.join(&bundle.root.path);
+        Ok(bundle)
+    }
+
+    pub(super) fn root(&self) -> &Path {
+        &self.root.path
+    }
+
+    pub(super) fn has(&self, node: DeviceNumber) -> bool {
+        let wanted = ("c", node.major.into(), node.minor.into());
+        self.linux.devices.iter().flatten().any(|it| (&*it.kind, it.major, it.minor) == wanted)
+    }
+
+    pub(super) fn profile(&self) -> Option<&Profile> {
+        self.linux.seccomp.as_ref()
+    }
+}

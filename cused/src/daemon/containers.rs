@@ -1,0 +1,159 @@
+//! Tying containers to their leases, by the nodes that their runtime has granted them.
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use service::{Mount, Name, control, lock, wire};
+
+use super::bundle::{Bundle, State};
+use super::leases::Leases;
+use super::process::Process;
+use super::record::Record;
+use super::workers;
+use crate::cuse::Numbering;
+use crate::worker::Request;
+
+/// What a runtime sends with each listener: one for a container, and one for each exec in it.
+#[derive(Deserialize)]
+struct Handover {
+    pid: i32,
+    fds: Vec<String>,
+    state: State,
+}
+
+type Granted = Vec<(Name, Record)>;
+
+fn granted(leases: &Leases<'_>, bundle: &Bundle) -> Granted {
+    let table = lock(&leases.table);
+    let granted = table.iter().filter(|(_, record)| record.nodes.iter().any(|it| bundle.has(it.1)));
+    granted.map(|(name, record)| (name.clone(), record.clone())).collect()
+}
+
+fn spell(granted: &Granted) -> String {
+    Vec::from_iter(granted.iter().map(|lease| lease.0.as_str())).join(" and ")
+}
+
+/// The one whose worker serves just these leases, if there is one.
+fn leader<'a>(leases: &Leases<'_>, granted: &'a Granted) -> Result<Option<&'a (Name, Record)>> {
+    for (name, record) in granted {
+        ensure!(record.is_open(), "the lease {name} is closed, as its worker has died");
+        let table = lock(&leases.table);
+        let mut sharers = table.iter().filter(|other| other.1.worker == record.worker);
+        if let Some((other, _)) = sharers.find(|other| granted.iter().all(|it| it.0 != *other.0)) {
+            bail!(
+                "the leases {name} and {other} are joined; give a container both, or make a new one"
+            );
+        }
+    }
+    let is_one = granted.windows(2).all(|pair| pair[0].1.worker == pair[1].1.worker);
+    Ok(granted.iter().find(|lease| is_one && lease.1.joined_to.is_none()))
+}
+
+/// Passes a listener to its worker. Any other is closed, which fails all of its trapped calls.
+pub(super) fn take_listener(leases: &Leases<'_>, runtime: &UnixStream) -> Result<()> {
+    let Some((handover, fds)) = wire::receive::<Handover>(runtime)? else { return Ok(()) };
+    let Handover { pid, fds: names, state } = handover;
+    let tie = || {
+        let listener = fds.iter().zip(&names).find(|fd| fd.1 == "seccompFd");
+        let listener = listener.context("no listener came")?.0;
+        let bundle = Bundle::read(&state.bundle)?;
+        let granted = granted(leases, &bundle);
+        if granted.is_empty() {
+            tracing::debug!("container {} has no lease", state.id);
+            return Ok(());
+        }
+        let (leader, record) = leader(leases, &granted)?.with_context(|| {
+            format!(
+                "it has the leases {}, which only CDI can join; ask for one that holds all its devices",
+                spell(&granted)
+            )
+        })?;
+        let checked =
+            bundle.profile().context("it is missing").and_then(|it| it.check(&record.trapped));
+        checked
+            .context("its seccomp profile is not gpugate's, or is older than the driver's table")?;
+        let first = Process::find(state.pid).or_else(|| Process::find(pid));
+        let Some(first) = first else { return Ok(()) };
+        granted.iter().try_for_each(|lease| note(leases, &lease.0, &state.id, &first))?;
+        let socket = workers::socket(leases.config, leader);
+        control::call_with(&socket, &Request::Listen, &[listener.as_fd()])
+    };
+    tie().with_context(|| format!("container {} is denied its devices", state.id))
+}
+
+fn note(leases: &Leases<'_>, name: &Name, id: &str, first: &Process) -> Result<()> {
+    let mut table = lock(&leases.table);
+    let record = table.get_mut(name).with_context(|| format!("the lease {name} is gone"))?;
+    record.containers.retain(|container| container.1.is_alive());
+    if record.containers.iter().all(|container| container.0 != id) {
+        record.containers.push((id.to_owned(), first.clone()));
+        tracing::info!("lease {name}: container {id} has started");
+        // A full disk must not cost a job its devices.
+        if let Err(error) = leases.records.save(name, record) {
+            tracing::error!("{error:#}");
+        }
+    }
+    Ok(())
+}
+
+/// A container has one listener and one `/sys`, so its leases must share a worker and a view.
+/// Gives that view's mounts, unless the container has it already.
+pub(super) fn join(leases: &Leases<'_>, bundle: &Path) -> Result<Vec<Mount>> {
+    let bundle = Bundle::read(bundle)?;
+    let mut found = granted(leases, &bundle);
+    ensure!(
+        !found.is_empty(),
+        "the container's lease is gone, or has new nodes; create the container again"
+    );
+    if leader(leases, &found)?.is_none() {
+        let turn = &mut lock(&leases.turn);
+        found = granted(leases, &bundle);
+        if leader(leases, &found)?.is_none() {
+            let joined = share_worker(leases, turn, &found);
+            joined.with_context(|| format!("cannot join the leases {}", spell(&found)))?;
+            found = granted(leases, &bundle);
+        }
+    }
+    let (_, leader) = leader(leases, &found)?.context("the container's leases have changed")?;
+    let view = leader.edits.mounts.iter().filter(|mount| mount.path.starts_with("/sys"));
+    Ok(view.filter(|_| found.len() > 1).cloned().collect())
+}
+
+/// The new worker takes over the old nodes' numbers, which the runtime has allowed already.
+fn share_worker(
+    leases: &Leases<'_>,
+    turn: &mut super::leases::Turn,
+    parts: &Granted,
+) -> Result<()> {
+    let (leader, _) = parts.first().context("they are gone")?;
+    let mut whole = Record::default();
+    for (name, part) in parts {
+        ensure!(part.running().is_empty(), "another container runs on {name}");
+        if let Some((path, _)) =
+            part.nodes.iter().find(|it| whole.nodes.iter().any(|own| own.0 == it.0))
+        {
+            bail!("each has a /dev/{path}; put all GPUs in one lease, and each NIC in only one");
+        }
+        whole.nodes.extend_from_slice(&part.nodes);
+        whole.gpus.extend_from_slice(&part.gpus);
+        whole.nics.extend_from_slice(&part.nics);
+        whole.capabilities += &format!(",{}", part.granted);
+    }
+    parts.iter().flat_map(|part| &part.1.worker).try_for_each(Process::kill)?;
+    let (worker, _) = leases.start(turn, leader, &whole, Numbering::Kept(whole.nodes.clone()))?;
+    for (name, part) in parts {
+        let record = Record {
+            granted: worker.report.granted.clone(),
+            worker: Some(worker.process.clone()),
+            joined_to: Some(leader.clone()).filter(|leader| leader != name),
+            trapped: worker.report.trapped.clone(),
+            ..part.clone()
+        };
+        leases.put(name, record)?;
+    }
+    tracing::info!("leases {}: joined, for a container that has them all", spell(parts));
+    worker.go()
+}

@@ -1,0 +1,213 @@
+//! The supervisor's leases: making, opening and removing them.
+//!
+//! A lease exists once its record does. Whatever else a crash leaves is swept away.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Child;
+use std::sync::Mutex;
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use capabilities::{Capabilities, Capability};
+use serde::de::DeserializeOwned;
+use service::config::Config;
+use service::control::cused::{Lease, NewLease};
+use service::control::sysfsd::{self, View};
+use service::control::{self, Labels};
+use service::records::{self, Records};
+use service::{Name, lock};
+
+use super::process::Process;
+use super::record::Record;
+use super::workers::{self, Starting};
+use super::{cdi, edits};
+use crate::cuse::Numbering;
+use crate::nvidia::TableOptions;
+use crate::worker::Order;
+
+const MAX_DEVICES: usize = 1024;
+
+/// Held throughout each change, which may wait long for a driver.
+#[derive(Default)]
+pub(super) struct Turn {
+    pub(super) children: Vec<Child>,
+    /// The closed leases that have failed to open: when, and why.
+    pub(super) failures: BTreeMap<Name, (Instant, String)>,
+}
+
+pub(super) struct Leases<'a> {
+    pub(super) config: &'a Config,
+    /// For the CDI hook. It is looked up early, as an upgrade changes the answer.
+    program: PathBuf,
+    pub(super) records: Records,
+    /// Held only briefly, and after `turn`.
+    pub(super) table: Mutex<BTreeMap<Name, Record>>,
+    pub(super) turn: Mutex<Turn>,
+}
+
+/// They tell this daemon's views from others.
+pub(super) fn view_labels() -> Labels {
+    Labels::from([("owner".to_owned(), "cused".to_owned())])
+}
+
+impl<'a> Leases<'a> {
+    pub(super) fn recover(config: &'a Config) -> Result<Self> {
+        let records = Records::open(config.state_dir.join("leases"))?;
+        records::make_private(&workers::sockets(config))?;
+        edits::install_preload(config)?;
+        let table = Mutex::new(records.load().into_iter().collect());
+        Ok(Self {
+            config,
+            program: std::env::current_exe()?,
+            records,
+            table,
+            turn: Mutex::default(),
+        })
+    }
+
+    pub(super) fn list(&self) -> Vec<Lease> {
+        lock(&self.table).iter().map(|(name, record)| record.describe(name)).collect()
+    }
+
+    pub(super) fn get(&self, name: &Name) -> Result<Record> {
+        lock(&self.table).get(name).cloned().with_context(|| format!("there is no lease {name}"))
+    }
+
+    pub(super) fn put(&self, name: &Name, record: Record) -> Result<()> {
+        let mut table = lock(&self.table);
+        self.records.save(name, &record)?;
+        table.insert(name.clone(), record);
+        Ok(())
+    }
+
+    pub(super) fn ask_sysfsd<T: DeserializeOwned>(&self, request: &sysfsd::Request) -> Result<T> {
+        control::call(&self.config.run_dir.join(sysfsd::SOCKET), request).context("sysfsd")
+    }
+
+    pub(super) fn create(&self, new: NewLease) -> Result<Lease> {
+        let count = new.gpus.len() + new.nics.len();
+        ensure!((1..=MAX_DEVICES).contains(&count), "a lease has 1 to {MAX_DEVICES} GPUs and NICs");
+        let find = |pid| Process::find(pid).with_context(|| format!("there is no process {pid}"));
+        let record = Record {
+            created: records::now(),
+            labels: new.labels,
+            owner: new.owner_pid.map(find).transpose()?,
+            gpus: new.gpus,
+            nics: new.nics,
+            capabilities: new.capabilities,
+            ..Record::default()
+        };
+        let name = new.name.map_or_else(Name::random, Ok)?;
+        let turn = &mut lock(&self.turn);
+        ensure!(!self.records.has(&name), "there is a lease {name} already");
+        if let Err(error) = self.open(turn, &name, record) {
+            lock(&self.table).remove(&name);
+            let _ = self.records.remove(&name).and_then(|()| self.clear(&name));
+            return Err(error);
+        }
+        let lease = self.get(&name)?.describe(&name);
+        let devices = [&lease.gpus[..], &lease.nics].concat().join(", ");
+        tracing::info!("lease {name}: created, with {devices} and {}", lease.capabilities);
+        Ok(lease)
+    }
+
+    /// Gives a lease a worker of its own, new nodes, and all that names them.
+    pub(super) fn open(&self, turn: &mut Turn, name: &Name, mut record: Record) -> Result<()> {
+        let taken: Vec<u32> =
+            lock(&self.table).values().flat_map(|it| &it.nodes).map(|node| node.1.minor).collect();
+        // With nvidiactl and nvidia-uvm.
+        let count = u32::try_from(record.gpus.len() + record.nics.len() + 2)?;
+        let first = workers::take_minors(self.config, count, |minor| taken.contains(&minor))?;
+        let (worker, view) = self.start(turn, name, &record, Numbering::From(first))?;
+        let report = &worker.report;
+        record = Record {
+            gpus: report.gpus.clone(),
+            nics: report.nics.clone(),
+            granted: report.granted.clone(),
+            worker: Some(worker.process.clone()),
+            joined_to: None,
+            nodes: report.filtered.clone(),
+            trapped: report.trapped.clone(),
+            edits: edits::make(self.config, name, report, view.edits)?,
+            containers: Vec::new(),
+            ..record
+        };
+        cdi::write(self.config, &self.program, name, &record.edits)?;
+        self.put(name, record)?;
+        worker.go()
+    }
+
+    /// A worker and a view for what `record` holds.
+    pub(super) fn start(
+        &self,
+        turn: &mut Turn,
+        name: &Name,
+        record: &Record,
+        numbering: Numbering,
+    ) -> Result<(Starting, View)> {
+        self.check_capabilities(record)?;
+        let order = Order {
+            name: name.clone(),
+            gpus: record.gpus.clone(),
+            nics: record.nics.clone(),
+            capabilities: record.capabilities.clone(),
+            allow_unsealed: self.config.cused.allow_unsealed,
+            tables: TableOptions::of(self.config),
+            numbering,
+        };
+        let mut worker = Starting::new(self.config, &order, &mut turn.children)?;
+        let snapshot = std::mem::take(&mut worker.report.snapshot);
+        let request =
+            sysfsd::Request::Serve { name: name.clone(), snapshot, labels: view_labels() };
+        Ok((worker, self.ask_sysfsd(&request)?))
+    }
+
+    fn check_capabilities(&self, record: &Record) -> Result<()> {
+        let named: Capabilities =
+            record.capabilities.parse().map_err(|cause| anyhow!("{cause}"))?;
+        let mut allowed = self.config.cused.privileged;
+        if !record.gpus.is_empty() && !record.nics.is_empty() {
+            allowed = allowed.with(Capability::Rdma);
+        }
+        match named.iter().find(|&one| one.is_privileged() && !allowed.has(one)) {
+            Some(one) => {
+                Err(anyhow!("{one} is privileged; add it to cused.privileged in the configuration"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn remove(&self, _: &mut Turn, name: &Name, force: bool) -> Result<()> {
+        let mut table = lock(&self.table);
+        ensure!(table.contains_key(name) || self.records.has(name), "there is no lease {name}");
+        let running = table.get(name).map(Record::running).unwrap_or_default();
+        ensure!(
+            force || running.is_empty(),
+            "the container {} runs on the lease {name}; stop it, or use --force",
+            running.join(", ")
+        );
+        let worker = table.remove(name).and_then(|record| record.worker);
+        drop(table);
+        let killed = worker.as_ref().map_or(Ok(()), Process::kill);
+        self.records.remove(name)?;
+        tracing::info!("lease {name}: removed");
+        killed.and(self.clear(name))
+    }
+
+    /// Removes all of a lease that has no record. A view that stays is swept later.
+    pub(super) fn clear(&self, name: &Name) -> Result<()> {
+        cdi::remove(self.config, name)?;
+        edits::remove_nodes(name)?;
+        records::remove(&workers::socket(self.config, name))?;
+        let _ = self.remove_views(|view| view == name);
+        Ok(())
+    }
+
+    pub(super) fn remove_views(&self, unwanted: impl Fn(&Name) -> bool) -> Result<()> {
+        let views: Vec<View> = self.ask_sysfsd(&sysfsd::Request::List {})?;
+        let own = views.into_iter().filter(|view| view.labels == view_labels());
+        own.filter(|view| unwanted(&view.name))
+            .try_for_each(|View { name, .. }| self.ask_sysfsd(&sysfsd::Request::Remove { name }))
+    }
+}

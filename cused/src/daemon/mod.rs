@@ -1,0 +1,132 @@
+//! `cused serve`: the supervisor of a node's leases. No request of a job passes through it.
+
+mod bundle;
+mod cdi;
+mod containers;
+mod edits;
+mod hook;
+mod leases;
+mod process;
+mod record;
+mod sweep;
+mod workers;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+
+use anyhow::{Result, ensure};
+use rustix::thread::CapabilitySet as Set;
+use serde_json::to_value;
+use service::config::ServeOptions;
+use service::control::cused::{PROFILE, Request, SOCKET, State};
+use service::metrics::{self, Family, Value};
+use service::systemd::{self, Inherited};
+use service::{control, lock};
+
+pub(crate) use self::hook::hook;
+use self::leases::Leases;
+use crate::seccomp_profile;
+use crate::worker::{self, Counts};
+
+/// Its own, and those that workers and porters keep or need in order to give up the rest.
+const CAPABILITIES: [Set; 10] = [
+    Set::CHECKPOINT_RESTORE,
+    Set::DAC_OVERRIDE,
+    Set::DAC_READ_SEARCH,
+    Set::KILL,
+    Set::MKNOD,
+    Set::SETGID,
+    Set::SETPCAP,
+    Set::SETUID,
+    Set::SYS_ADMIN,
+    Set::SYS_PTRACE,
+];
+
+pub(crate) fn serve(options: &ServeOptions) -> Result<u8> {
+    let config = &options.config.load()?;
+    let profile = seccomp_profile::make(config, config.cused.seccomp_base.as_deref(), &[])?;
+    if options.check {
+        return Ok(0);
+    }
+    ensure!(
+        nix::unistd::geteuid().is_root() && launch::mounts::may_mount(),
+        "cused serve needs root, to make devices"
+    );
+    let mut inherited = Inherited::start("cused", &config.run_dir)?;
+    let requests = inherited.listen(&config.run_dir.join(SOCKET))?;
+    let listeners = inherited.listen(&config.run_dir.join(seccomp_profile::SOCKET))?;
+    let scrapes = metrics::listen(config.cused.metrics)?;
+    service::confine(Set::from_iter(CAPABILITIES))?;
+    topology::save(&config.run_dir.join(PROFILE), profile.as_bytes())?;
+    let leases = &Leases::recover(config)?;
+    inherited.ready()?;
+    tracing::info!("keeping {} lease(s)", lock(&leases.table).len());
+
+    thread::scope(|scope| {
+        scope.spawn(|| control::serve(&requests, |request, _| answer(request, leases)));
+        scope.spawn(|| {
+            control::accept(&listeners, |runtime, admitted| {
+                if let Err(error) =
+                    admitted.and_then(|()| containers::take_listener(leases, runtime))
+                {
+                    tracing::error!("{error:#}");
+                }
+            })
+        });
+        scope.spawn(|| sweep::sweep(leases));
+        if let Some(listener) = &scrapes {
+            scope.spawn(|| metrics::serve(listener, || gather(leases)));
+        }
+        systemd::keep_watch(|| drop(lock(&leases.table)))
+    })
+}
+
+fn answer(request: Request, leases: &Leases<'_>) -> Result<serde_json::Value> {
+    Ok(match request {
+        Request::Create(new) => to_value(leases.create(new)?),
+        Request::List {} => to_value(leases.list()),
+        Request::Show { name } => to_value(leases.get(&name)?.describe(&name)),
+        Request::Remove { name, force } => {
+            to_value(leases.remove(&mut lock(&leases.turn), &name, force)?)
+        }
+        Request::Join { bundle } => to_value(containers::join(leases, &bundle)?),
+    }?)
+}
+
+fn gather(leases: &Leases<'_>) -> Vec<Family> {
+    let all = leases.list();
+    let states = [(State::Open, "open"), (State::Closed, "closed")].map(|(state, label)| {
+        let count = all.iter().filter(|lease| lease.state == state).count();
+        (vec![("state", label.to_owned())], Value::Gauge(count))
+    });
+    let (mut verdicts, mut latencies) = (Vec::new(), Vec::new());
+    for lease in all.iter().filter(|lease| lease.state == State::Open && lease.joined_to.is_none())
+    {
+        let socket = workers::socket(leases.config, &lease.name);
+        let Ok(counts) = control::call::<Counts>(&socket, &worker::Request::Counts) else {
+            continue;
+        };
+        let name = ("lease", lease.name.to_string());
+        let each = [
+            ("denied", counts.denied),
+            ("in-caller", counts.in_caller),
+            ("forwarded", counts.forwarded),
+        ];
+        verdicts.extend(each.map(|(verdict, count)| {
+            (
+                vec![name.clone(), ("verdict", verdict.to_owned())],
+                Value::Counter(count.load(Relaxed)),
+            )
+        }));
+        latencies.push((vec![name], counts.latency.value()));
+    }
+    vec![
+        Family { name: "gpugate_leases", help: "Leases, by state.", values: states.into() },
+        Family { name: "gpugate_requests", help: "Requests, by verdict.", values: verdicts },
+        Family {
+            name: "gpugate_request_seconds",
+            help: "Time in the worker, with the driver's for a forwarded request.",
+            values: latencies,
+        },
+    ]
+}

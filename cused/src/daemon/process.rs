@@ -1,0 +1,73 @@
+//! A process that is not this one's child, known beyond any reuse of its pid.
+
+use std::fs;
+use std::os::fd::OwnedFd;
+
+use anyhow::{Result, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use serde::{Deserialize, Serialize};
+
+/// For a killed worker to end. Freeing a GPU's memory takes a while.
+const PATIENCE_SECONDS: i64 = 60;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Process {
+    pub(super) pid: i32,
+    /// In clock ticks since that boot.
+    started: u64,
+    boot: String,
+}
+
+fn ends_within(pidfd: &OwnedFd, seconds: i64) -> bool {
+    let timeout = Timespec { tv_sec: seconds, tv_nsec: 0 };
+    let wait = || poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&timeout));
+    rustix::io::retry_on_intr(wait) == Ok(1)
+}
+
+impl Process {
+    /// The one that has this pid now.
+    pub(super) fn find(pid: i32) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // Its name, in brackets, may hold anything.
+        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+        let started = after_name.split_whitespace().nth(19)?.parse().ok()?;
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+        Some(Self { pid, started, boot: boot.trim().to_owned() })
+    }
+
+    fn open(&self) -> Option<OwnedFd> {
+        let pid = Pid::from_raw(self.pid.max(0))?;
+        pidfd_open(pid, PidfdFlags::empty())
+            .ok()
+            .filter(|_| Self::find(self.pid).as_ref() == Some(self))
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        self.open().is_some_and(|pidfd| !ends_within(&pidfd, 0))
+    }
+
+    /// Returns once its files are closed.
+    pub(super) fn kill(&self) -> Result<()> {
+        let Some(pidfd) = self.open() else { return Ok(()) };
+        let _ = pidfd_send_signal(&pidfd, Signal::KILL);
+        ensure!(
+            ends_within(&pidfd, PATIENCE_SECONDS),
+            "the worker, process {}, is stuck in a driver",
+            self.pid
+        );
+        Ok(())
+    }
+}
+
+#[test]
+fn a_zombie_and_a_reused_pid_are_not_alive() {
+    let mut child = std::process::Command::new("sleep").arg("600").spawn().unwrap();
+    let process = Process::find(child.id().cast_signed()).unwrap();
+    let earlier = Process { started: process.started - 1, ..process.clone() };
+    earlier.kill().unwrap();
+    assert!(process.is_alive() && !earlier.is_alive());
+    process.kill().unwrap();
+    assert!(!process.is_alive());
+    child.wait().unwrap();
+}

@@ -1,0 +1,89 @@
+//! Collecting leases whose owner is gone, and opening closed ones again.
+
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use service::{Name, lock, records};
+
+use super::leases::{Leases, Turn};
+use super::{cdi, edits, workers};
+
+const PAUSE: Duration = Duration::from_secs(1);
+/// Between tries at a lease whose devices are missing, as they are early in a boot.
+const RETRY: Duration = Duration::from_secs(5);
+const LEFTOVERS_EVERY: Duration = Duration::from_secs(60);
+
+pub(super) fn sweep(leases: &Leases<'_>) -> ! {
+    let mut cleared: Option<Instant> = None;
+    loop {
+        let names: Vec<Name> = lock(&leases.table).keys().cloned().collect();
+        for name in &names {
+            if let Err(error) = tend(leases, &mut lock(&leases.turn), name) {
+                tracing::error!("lease {name}: {error:#}");
+            }
+        }
+        {
+            let turn = &mut lock(&leases.turn);
+            turn.children.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
+            turn.failures.retain(|name, _| names.contains(name));
+            if cleared.is_none_or(|last| last.elapsed() > LEFTOVERS_EVERY) {
+                cleared = Some(Instant::now());
+                if let Err(error) = clear_leftovers(leases) {
+                    tracing::debug!("cannot clear what is left of old leases: {error:#}");
+                }
+            }
+        }
+        thread::sleep(PAUSE);
+    }
+}
+
+fn tend(leases: &Leases<'_>, turn: &mut Turn, name: &Name) -> Result<()> {
+    let Ok(mut record) = leases.get(name) else { return Ok(()) };
+    let is_orphan = record.owner.as_ref().is_some_and(|owner| !owner.is_alive());
+    if is_orphan && record.running().is_empty() {
+        return leases.remove(turn, name, false);
+    }
+    if record.is_open() {
+        return Ok(());
+    }
+    // A new worker would be of no use to these, whose listeners died with the old one.
+    if !record.running().is_empty() {
+        if record.worker.take().is_some() {
+            tracing::error!(
+                "lease {name}: its worker has died; its devices fail until its containers restart"
+            );
+            leases.put(name, record)?;
+        }
+        return Ok(());
+    }
+    if turn.failures.get(name).is_some_and(|last| last.0.elapsed() < RETRY) {
+        return Ok(());
+    }
+    match leases.open(turn, name, record) {
+        Ok(()) => {
+            turn.failures.remove(name);
+            tracing::info!("lease {name}: open again, with a new worker");
+        }
+        Err(error) => {
+            let cause = format!("{error:#}");
+            let last = turn.failures.insert(name.clone(), (Instant::now(), cause.clone()));
+            if last.is_none_or(|last| last.1 != cause) {
+                tracing::error!("lease {name}: stays closed for now: {cause}");
+            }
+        }
+    }
+    Ok(())
+}
+
+fn clear_leftovers(leases: &Leases<'_>) -> Result<()> {
+    let is_gone = |name: &Name| !leases.records.has(name);
+    let found = [
+        cdi::names(leases.config),
+        records::names(Path::new(edits::NODES), ""),
+        records::names(&workers::sockets(leases.config), ""),
+    ];
+    found.iter().flatten().filter(|name| is_gone(name)).try_for_each(|name| leases.clear(name))?;
+    leases.remove_views(is_gone)
+}
