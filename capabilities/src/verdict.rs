@@ -78,7 +78,8 @@ impl fmt::Display for Denial {
             Self::Unsealed { part, flaw } => write!(
                 f,
                 "its {part} could change after the check, as {flaw}; \
-                 only requests made through glibc's ioctl() are sealed by the preload"
+                 only requests made through glibc's ioctl() are sealed by the preload, \
+                 and only where the seccomp profile allows mseal"
             ),
             Self::Unsealable => f.write_str(
                 "an attribute could be added after the check; its write command is allowed",

@@ -1,4 +1,4 @@
-//! Adding gpugate's rules to a profile, so that it allows nothing that it did not before.
+//! Adding gpugate's rules to a profile, so that it allows nothing new but `mseal`.
 //!
 //! Where two of libseccomp's rules overlap, either may win; a plain allow always does. So what the
 //! base allows of `ioctl`, `socket` and `seccomp` is cut up until nothing overlaps.
@@ -6,7 +6,7 @@
 use anyhow::{Result, ensure};
 use nix::errno::Errno;
 
-use super::document::{ARCH, Conditions, NOTIFY, Profile, Rule, Test, lets_run};
+use super::document::{ALLOW, ARCH, Conditions, NOTIFY, Profile, Rule, Test, lets_run};
 use super::{Cube, NEW_LISTENER};
 
 const NUMBER: Cube = Cube(0xff, 0);
@@ -147,6 +147,9 @@ pub(super) fn merge(
     // Under an allow list the default refuses it, and libseccomp takes no rule that says the same.
     if is_deny_list {
         rules.push(Rule::refuse("seccomp", Errno::EPERM, vec![Test::masked(1, NEW_LISTENER)]));
+    } else if !rules.iter().any(|rule| rule.is_for("mseal")) {
+        // The one addition: no verb runs without it, and it only takes rights away from its caller.
+        rules.push(Rule::new("mseal", ALLOW, Vec::new()));
     }
 
     for rule in rules {

@@ -39,24 +39,35 @@ fn may_run(profile: &Profile, call: &str, arguments: [u32; 3]) -> bool {
 fn assert_sound(base: &Profile, profile: &Profile) {
     let trapped = all_trapped();
     profile.check(&trapped).unwrap();
-    let edges = trapped.iter().flat_map(|cube| [cube.1, cube.1 | !cube.0, cube.1 | 0x5400 & !cube.0]);
+    let edges =
+        trapped.iter().flat_map(|cube| [cube.1, cube.1 | !cube.0, cube.1 | 0x5400 & !cube.0]);
     let spread = (0..2_000_u32).map(|n| n.wrapping_mul(0x9e37_79b9));
     for number in edges.chain(spread).chain(0x5400..0x5460) {
         let found = actions(profile, "ioctl", [0, number, 0]);
         assert_eq!(found.len(), 1, "rules for the ioctl {number:#x} overlap");
         let is_trapped = trapped.iter().any(|cube| cube.holds(Cube::exactly(number)));
         assert!(!(is_trapped && found.contains(ALLOW)), "{number:#x}");
-        assert!(may_run(base, "ioctl", [0, number, 0]) || !may_run(profile, "ioctl", [0, number, 0]));
+        assert!(
+            may_run(base, "ioctl", [0, number, 0]) || !may_run(profile, "ioctl", [0, number, 0])
+        );
     }
     for (family, protocol) in (0..48).flat_map(|family| (0..32).map(move |it| (family, it))) {
-        let expected = may_run(base, "socket", [family, 1, protocol]) && (family, protocol) != (16, 20);
-        assert_eq!(may_run(profile, "socket", [family, 1, protocol]), expected, "{family} {protocol}");
+        let expected =
+            may_run(base, "socket", [family, 1, protocol]) && (family, protocol) != (16, 20);
+        assert_eq!(
+            may_run(profile, "socket", [family, 1, protocol]),
+            expected,
+            "{family} {protocol}"
+        );
     }
     for flags in 0..64 {
         assert_eq!(may_run(profile, "seccomp", [1, flags, 0]), flags & 8 == 0);
     }
     let others = base.syscalls.iter().chain(&profile.syscalls).flat_map(|rule| &rule.names);
-    for call in others.filter(|call| !["ioctl", "socket", "seccomp"].contains(&call.as_str())) {
+    assert!(may_run(profile, "mseal", [0; 3]));
+    for call in
+        others.filter(|call| !["ioctl", "socket", "seccomp", "mseal"].contains(&call.as_str()))
+    {
         assert_eq!(actions(profile, call, [0; 3]), actions(base, call, [0; 3]), "{call}");
     }
 }
@@ -76,7 +87,9 @@ fn podmans_profile_allows_nothing_new_and_keeps_ordinary_ioctls() {
     assert_sound(&base, &profile);
     assert!(!may_run(&profile, "init_module", [0; 3]) && may_run(&profile, "chroot", [0; 3]));
     // TCGETS, TCGETS2, TIOCGWINSZ, FIONREAD, FIOCLEX, TIOCGPTN, SIOCGIFCONF, SIOCETHTOOL, FICLONE
-    for number in [0x5401, 0x802c_542a, 0x5413, 0x541b, 0x5451, 0x8004_5430, 0x8912, 0x8946, 0x4004_9409] {
+    for number in
+        [0x5401, 0x802c_542a, 0x5413, 0x541b, 0x5451, 0x8004_5430, 0x8912, 0x8946, 0x4004_9409]
+    {
         assert_eq!(actions(&profile, "ioctl", [0, number, 0]), [ALLOW].into(), "{number:#x}");
     }
     // The verbs ioctl, NV_ESC_RM_CONTROL and UVM_INITIALIZE
@@ -120,7 +133,10 @@ fn a_base_that_cannot_be_merged_is_refused_with_its_cause() {
     let with = |rule| json!({ "defaultAction": "SCMP_ACT_ERRNO", "syscalls": [rule] });
     let below = json!([{ "index": 1, "value": 9, "op": "SCMP_CMP_LT" }]);
     for (base, cause) in [
-        (json!({ "syscalls": [] }), "not a seccomp profile: missing field `defaultAction` at line 1"),
+        (
+            json!({ "syscalls": [] }),
+            "not a seccomp profile: missing field `defaultAction` at line 1",
+        ),
         (with(json!({ "names": ["read"], "action": ALLOW })), "allows no device's ioctl"),
         (with(json!({ "names": ["mount"], "action": NOTIFY })), "has a listener already"),
         (with(json!({ "names": ["ioctl"], "action": ALLOW, "args": below })), "SCMP_CMP_LT"),

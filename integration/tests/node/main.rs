@@ -3,7 +3,12 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod containers;
+mod daemons;
+mod devices;
 mod package;
+mod restarts;
+mod runtime;
 
 use std::path::Path;
 

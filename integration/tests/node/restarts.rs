@@ -1,0 +1,142 @@
+//! No job is lost to a daemon's end.
+
+use std::fs;
+
+use integration::{Running, sh, wait_until};
+
+use crate::UPGRADE;
+use crate::runtime::{Container, GPUS, Lease, ROOT, TRAFFIC, in_host_network, new_log, spec};
+
+/// Reads as fast as it can until `/stop` exists: by path, and again through files that it holds.
+const READER: &str = r#"perl -e '$| = 1;
+    %want = ("infiniband/rxe0/ports/1/state", "4: ACTIVE\n", "net/lo/mtu", "65536\n", "infiniband/rxe0/parent", "d0\n");
+    open $held{$_}, "/sys/class/$_" or die "$_: $!" for keys %want;
+    print "reading\n";
+    until (-e "/stop") {
+      for (keys %want) {
+        open my $new, "/sys/class/$_" or die "$_: $!";
+        for my $file ($new, $held{$_}) {
+          sysseek $file, 0, 0; defined sysread $file, my $value, 99 or die "$_: $!";
+          $value eq $want{$_} or die "$_: $value";
+        }
+      }
+      opendir D, "/sys/class/net" and grep /^lo$/, readdir D or die "no lo: $!";
+    }'"#;
+
+fn packets() -> u64 {
+    let file = "/sys/class/infiniband/rxe0/ports/1/hw_counters/rcvd_pkts";
+    fs::read_to_string(file).unwrap().trim().parse().unwrap()
+}
+
+#[test]
+fn kills_an_upgrade_and_a_reload_fail_no_read_ioctl_or_transfer() {
+    let lease = Lease::new("job", "--gpu 1 --uverbs rxe0");
+    let worker = lease.show()["worker_pid"].clone();
+    let mut spec = in_host_network(spec(&[&lease]));
+    // Or its busy loops would leave the restarts no time.
+    spec["linux"]["resources"]["cpu"] = serde_json::json!({ "quota": 50_000, "period": 100_000 });
+    let container = Container::start("job", &spec);
+    let start = |script: &str| Running::start(&container.command(script));
+    let mut jobs = [
+        start(READER),
+        start("until test -e /stop; do nvidia-smi -L; ibv_devinfo; echo reading; sleep 5; done"),
+        start(
+            "write='ib_write_bw -x 1 -s 4096 -t 4 -F -p 18600 --run_infinitely'
+             $write >/dev/null & server=$!
+             until grep -q ':48A8 .* 0A ' /proc/net/tcp /proc/net/tcp6; do kill -0 $!; sleep 0.2; done
+             $write 127.0.0.1 >/dev/null & echo reading
+             until test -e /stop; do sleep 1; kill -0 $server; kill -0 $!; done; kill $server $!",
+        ),
+    ];
+    jobs.iter_mut().for_each(|job| drop(job.await_output("reading")));
+    let transfers_go_on = || {
+        let before = packets();
+        wait_until("packets arrive", || packets() > before + 20);
+    };
+    transfers_go_on();
+
+    new_log("cused");
+    let restarts = "systemctl show --value -p NRestarts sysfsd cused";
+    let count = || -> Vec<u32> {
+        sh(restarts).ok().split_whitespace().map(|it| it.parse().unwrap()).collect()
+    };
+    let before = count();
+    sh("for _ in $(seq 20); do
+          old=$(systemctl show --value -p MainPID sysfsd cused); kill -KILL $old
+          for pid in $old; do while test -e /proc/$pid; do sleep 0.05; done; done
+          cused lease show job >/dev/null
+        done")
+    .ok();
+    assert_eq!(count(), [before[0] + 20, before[1] + 20]);
+    transfers_go_on();
+    sh(&format!("dpkg --install {UPGRADE}; systemctl daemon-reload")).ok();
+    transfers_go_on();
+
+    fs::write(format!("{ROOT}/stop"), "").unwrap();
+    for job in jobs {
+        assert_eq!(job.finish().ends(0, &[]).stderr, "");
+    }
+    fs::remove_file(format!("{ROOT}/stop")).unwrap();
+    // New opens pass the reloaded device rules, and new listeners find the old worker.
+    let unread = "cat /sys/bus/pci/devices/0000:45:00.0/numa_node";
+    assert_eq!(
+        container.exec(&format!("{GPUS}; {unread}; {TRAFFIC}")).ok(),
+        "GPU-2\n0\n20 iters\n"
+    );
+    assert_eq!(lease.show()["worker_pid"], worker);
+    let log = new_log("cused");
+    assert!(!log.contains("denied"), "{log}");
+}
+
+#[test]
+fn a_killed_worker_closes_its_own_lease_and_no_other() {
+    let (victim, other) = (Lease::new("victim", "--uverbs rxe0"), Lease::new("other", "--gpu 3"));
+    let container = Container::start("victim", &spec(&[&victim]));
+    let neighbour = Container::start("neighbour", &spec(&[&other]));
+    // Its descriptor is the real file by the time that the worker dies.
+    let mut holder = Running::start(&container.command(
+        r#"perl -e '$| = 1; open F, "+</dev/infiniband/uverbs0" or die;
+             sub verb { ioctl F, 0xc0181b01, my $get_context = pack "S4QLL", 24, 0, 3, 0, 0, 14, 0 }
+             sub filesystem { (stat F)[0] }
+             $node = filesystem; verb; print $node == filesystem ? "a node\n" : "promoted\n";
+             sleep 1 until -e "/killed"; verb; print "$!\n"'"#,
+    ));
+    holder.await_output("\n");
+
+    sh(&format!("kill -KILL {}", victim.show()["worker_pid"])).ok();
+    wait_until("the lease is closed", || victim.show()["state"] == "closed");
+    fs::write(format!("{ROOT}/killed"), "").unwrap();
+    assert_eq!(holder.finish().ok(), "promoted\nFunction not implemented\n");
+    // No later lease may take the numbers that its container is allowed.
+    let _later = Lease::new("later", "--uverbs rxe1");
+    container.exec(": </dev/infiniband/uverbs0").ends(1, &["No such device or address"]);
+    assert_eq!(neighbour.exec(GPUS).ok(), "GPU-4\n");
+    assert_eq!(victim.show()["state"], "closed");
+
+    drop(container);
+    wait_until("the lease opens again", || victim.show()["state"] == "open");
+    let restarted = Container::start("victim", &spec(&[&victim]));
+    assert_eq!(restarted.exec("ibv_devinfo | grep hca_id").ok(), "hca_id:\trxe0\n");
+}
+
+#[test]
+fn a_lease_outlasts_all_that_a_reboot_takes_unless_its_owner_does_not() {
+    let owner = Running::start("exec sleep 600");
+    let _owned = Lease::new("owned", &format!("--uverbs rxe1 --owner-pid {}", owner.pid()));
+    let kept = Lease::new("kept", "--gpu 2");
+    let mounts = kept.show()["edits"]["mounts"].clone();
+    sh("workers=$(cused lease list --json | grep -oP 'worker_pid\": \\K[0-9]+')
+        systemctl stop cused sysfsd; kill -KILL $workers
+        umount -l /run/gpugate/views/*; rm -r /run/gpugate /dev/gpugate /run/cdi")
+    .ok();
+    owner.signal_and_wait("SIGKILL");
+    sh("systemctl start cused").ok();
+
+    let list = || sh("cused lease list | cut -c 1-11").ok();
+    wait_until("one is open and the other gone", || list() == "NAME  STATE\nkept  open \n");
+    assert_eq!(kept.show()["edits"]["mounts"], mounts);
+    assert_eq!(Container::start("kept", &spec(&[&kept])).exec(GPUS).ok(), "GPU-3\n");
+    drop(kept);
+    let left = "find /run/gpugate/{views,workers} /var/lib/gpugate/{views,leases} /dev/gpugate /run/cdi /sys/class/cuse -mindepth 1";
+    assert_eq!(sh(left).ok(), "");
+}
