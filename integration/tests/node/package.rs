@@ -10,6 +10,13 @@ const CONFIG: &str = "/etc/gpugate/config.yaml";
 /// Through the view's uncached filesystem, so only a running sysfsd answers it.
 const PORT_STATE: &str = "/run/gpugate/views/held/class/infiniband/rxe0/ports/1/state";
 
+/// Runs dpkg, and asserts that neither it nor the package's scripts complain.
+#[track_caller]
+fn quietly(dpkg: &str) {
+    let log = sh(dpkg).ends(0, &[]).stderr;
+    assert!(log.lines().all(|line| line.starts_with("Created symlink")), "{log}");
+}
+
 fn purge() {
     sh("dpkg --purge gpugate").ok();
 }
@@ -29,7 +36,7 @@ fn daemons() -> [String; 2] {
 
 /// Makes the lease `held`, and gives its worker.
 fn hold_a_lease() -> String {
-    let worker = sh("cused lease create held --gpu 0 --uverbs rxe0 >&2; pgrep -nf 'cused worker'");
+    let worker = sh("cused lease create held --gpu 0 --uverbs rxe0 >&2; pgrep -nxf 'cused worker'");
     worker.ok().trim().to_owned()
 }
 
@@ -41,8 +48,8 @@ fn traces() -> String {
         printf '%s\n' /{dev,etc,run,usr/share,usr/share/doc,var/lib}/gpugate* /run/cdi/* \
             /usr/bin/{cused,sysfsd}* /sys/class/cuse/*
         grep -e ' /run/gpugate' -e ' /dev/gpugate' /proc/mounts || true
-        systemctl list-units --all --plain --no-legend 'cused.*' 'sysfsd.*'
-        pgrep -a -r R,S,D,T 'cused|sysfsd' || true")
+        systemctl list-units --state loaded,active,failed --plain --no-legend 'cused.*' 'sysfsd.*'
+        pgrep -af '^(/usr/bin/)?(cused|sysfsd) ' || true")
     .ok()
     .trim()
     .to_owned()
@@ -52,8 +59,7 @@ fn traces() -> String {
 fn installing_loads_the_modules_and_enables_and_starts_the_units() {
     purge();
     sh("modprobe -r cuse; test ! -e /dev/cuse").ok();
-    let ran = sh(&format!("dpkg --install {PACKAGE}")).ends(0, &[]);
-    assert!(!ran.stderr.contains("gpugate:"), "{}", ran.stderr);
+    quietly(&format!("dpkg --install {PACKAGE}"));
     assert_eq!(sh("systemctl is-active sysfsd cused").ok(), "active\nactive\n");
     assert_eq!(sh("systemctl is-enabled sysfsd cused").ok(), "enabled\nenabled\n");
     assert_eq!(sh("test -c /dev/cuse; dpkg --verify gpugate").ok(), "");
@@ -104,7 +110,7 @@ fn removing_ends_every_lease_and_purging_leaves_nothing() {
 
     // Its worker runs on.
     sh("systemctl stop cused").ok();
-    assert_eq!(sh("dpkg --remove gpugate").ends(0, &[]).stderr, "");
+    quietly("dpkg --remove gpugate");
     wait_until("the worker ends", || !is_alive(&worker));
     // What a new installation would take up: the settings, and which units were enabled.
     let kept = ["/etc/gpugate", "/var/lib/gpugate", "/etc/systemd/system/", "/var/lib/systemd/"];
@@ -127,7 +133,7 @@ fn upgrading_keeps_the_configuration_the_workers_and_the_views() {
     let port = fs::File::open(PORT_STATE).unwrap();
     let before = daemons();
 
-    sh(&format!("dpkg --install {UPGRADE}")).ok();
+    quietly(&format!("dpkg --install {UPGRADE}"));
     assert_eq!(sh("systemctl is-active sysfsd cused").ok(), "active\nactive\n");
     let after = daemons();
     assert!(before.iter().all(|pid| !after.contains(pid)), "{before:?} {after:?}");
