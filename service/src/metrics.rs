@@ -41,7 +41,7 @@ impl Latency {
 
     /// Its counts so far.
     pub fn value(&self) -> Value {
-        let bound = |bound| if bound == u64::MAX { f64::MAX } else { bound as f64 / 1e6 };
+        let bound = |bound| if bound == u64::MAX { f64::INFINITY } else { bound as f64 / 1e6 };
         let counts = self.buckets.iter().map(|count| count.load(Relaxed));
         let buckets = BOUNDS.into_iter().map(bound).zip(counts).collect();
         Value::Histogram(self.nanoseconds.load(Relaxed) as f64 / 1e9, buckets)

@@ -3,6 +3,8 @@
 //! Where two of libseccomp's rules overlap, either may win; a plain allow always does. So what the
 //! base allows of `ioctl`, `socket` and `seccomp` is cut up until nothing overlaps.
 
+use std::cell::LazyCell;
+
 use anyhow::{Result, ensure};
 use nix::errno::Errno;
 
@@ -85,7 +87,7 @@ pub(super) fn merge(
 ) -> Result<Profile> {
     let (netlink, rdma) = (libc::AF_NETLINK.cast_unsigned(), libc::NETLINK_RDMA.cast_unsigned());
     let is_deny_list = lets_run(&profile.default_action);
-    let untrapped = untrapped(trapped);
+    let untrapped = LazyCell::new(|| untrapped(trapped));
     let (mut rules, mut allowed) = (Vec::new(), Vec::new());
     let mut refused = Vec::new();
     for mut rule in std::mem::take(&mut profile.syscalls) {

@@ -4,14 +4,14 @@ use integration::{sh, wait_until};
 use serde_json::json;
 
 use crate::runtime::{
-    Container, GPUS, Lease, MERGED, ROOT, TRAFFIC, in_host_network, new_log, read_json, spec,
+    Container, GPUS, Lease, Log, MERGED, ROOT, TRAFFIC, in_host_network, read_json, spec,
 };
 
 #[test]
 fn podman_joins_a_gpu_and_a_nic_into_one_view() {
     let (gpu, nic) = (Lease::new("gpu", "--gpu 2"), Lease::new("nic", "--uverbs rxe0"));
     let script = format!(
-        "{GPUS}; ls /sys/class/infiniband; grep -lx 0x030000 /sys/bus/pci/devices/*/class -e 0x038000
+        "{GPUS}; ls /sys/class/infiniband; grep -l ^0x03 /sys/bus/pci/devices/*/class
          gpu-client memory | grep holds; {TRAFFIC}"
     );
     std::fs::write(format!("{ROOT}/script"), &script).unwrap();
@@ -86,15 +86,14 @@ fn a_container_has_only_what_its_runtime_granted() {
         (weakened, "it allows a listener of the container's own"),
         (without, "localhostProfile: gpugate.json"),
     ] {
-        new_log("cused");
+        let log = Log::from_now();
         spec["process"]["args"] = json!(["sh", "-c", "ibv_devinfo -d rxe0; echo $? >/status"]);
         let _container = Container::start("denied", &spec);
         let status = || std::fs::read_to_string(format!("{ROOT}/status")).unwrap_or_default();
         wait_until("it ends", || !status().is_empty());
         assert_ne!(status(), "0\n", "{cause}");
         std::fs::remove_file(format!("{ROOT}/status")).unwrap();
-        let log = new_log("cused");
-        assert!(log.contains(cause), "{log}");
+        wait_until(&format!("the log says {cause:?}"), || log.text().contains(cause));
     }
 }
 

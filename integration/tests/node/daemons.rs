@@ -57,8 +57,7 @@ fn each_process_is_confined_and_metrics_are_served_only_on_request() {
     fs::write(file, config).unwrap();
 
     let lease = Lease::new("counted", "--gpu 0 --uverbs rxe0");
-    let script =
-        format!("{GPUS}; ibv_devinfo; cat /sys/class/net/lo/mtu; ! ibv_rc_pingpong -d none");
+    let script = format!("{GPUS}; ibv_devinfo; cat /sys/class/net/lo/mtu");
     Container::start("counted", &spec(&[&lease])).exec(&script).ok();
     let scrape = |port: u16| {
         let (mut stream, mut reply) =

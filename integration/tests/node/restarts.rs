@@ -5,7 +5,7 @@ use std::fs;
 use integration::{Running, sh, wait_until};
 
 use crate::UPGRADE;
-use crate::runtime::{Container, GPUS, Lease, ROOT, TRAFFIC, in_host_network, new_log, spec};
+use crate::runtime::{Container, GPUS, Lease, Log, ROOT, TRAFFIC, in_host_network, spec};
 
 /// Reads as fast as it can until `/stop` exists: by path, and again through files that it holds.
 const READER: &str = r#"perl -e '$| = 1;
@@ -55,18 +55,19 @@ fn kills_an_upgrade_and_a_reload_fail_no_read_ioctl_or_transfer() {
     };
     transfers_go_on();
 
-    new_log("cused");
+    let log = Log::from_now();
     let restarts = "systemctl show --value -p NRestarts sysfsd cused";
     let count = || -> Vec<u32> {
         sh(restarts).ok().split_whitespace().map(|it| it.parse().unwrap()).collect()
     };
     let before = count();
-    sh("for _ in $(seq 20); do
-          old=$(systemctl show --value -p MainPID sysfsd cused); kill -KILL $old
-          for pid in $old; do while test -e /proc/$pid; do sleep 0.05; done; done
-          cused lease show job >/dev/null
-        done")
-    .ok();
+    for _ in 0..20 {
+        // The request waits in the stored socket for the next cused, which starts after sysfsd.
+        sh("old=$(systemctl show --value -p MainPID sysfsd cused); kill -KILL $old
+            for pid in $old; do while test -e /proc/$pid; do sleep 0.05; done; done
+            cused lease show job")
+        .ok();
+    }
     assert_eq!(count(), [before[0] + 20, before[1] + 20]);
     transfers_go_on();
     sh(&format!("dpkg --install {UPGRADE}; systemctl daemon-reload")).ok();
@@ -84,8 +85,8 @@ fn kills_an_upgrade_and_a_reload_fail_no_read_ioctl_or_transfer() {
         "GPU-2\n0\n20 iters\n"
     );
     assert_eq!(lease.show()["worker_pid"], worker);
-    let log = new_log("cused");
-    assert!(!log.contains("denied"), "{log}");
+    let log = log.text();
+    assert!(log.contains("keeping 1 lease") && !log.contains("denied"), "{log}");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Leases, and containers that real runtimes start on them.
 
 use std::fs;
+use std::time::{Duration, UNIX_EPOCH};
 
 use integration::{Ran, sh};
 use serde_json::{Value, json};
@@ -33,10 +34,17 @@ pub(crate) fn prepare() {
     .ok();
 }
 
-/// What a daemon has logged since it was asked last.
-pub(crate) fn new_log(unit: &str) -> String {
-    sh(&format!("journalctl --sync; journalctl -u {unit} -o cat --cursor-file /run/{unit}.cursor"))
-        .ok()
+/// What cused logs from some moment on.
+pub(crate) struct Log(Duration);
+
+impl Log {
+    pub(crate) fn from_now() -> Self {
+        Self(UNIX_EPOCH.elapsed().unwrap())
+    }
+
+    pub(crate) fn text(&self) -> String {
+        sh(&format!("journalctl -u cused -o cat --since @{:.6}", self.0.as_secs_f64())).ok()
+    }
 }
 
 /// It is removed when this is dropped.

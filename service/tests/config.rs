@@ -1,0 +1,65 @@
+//! The configuration as people write it.
+
+#![allow(clippy::unwrap_used)]
+
+use service::config::Config;
+
+const START: &str = "format: gpugate-config\nversion: 1\n";
+
+fn load(bytes: impl AsRef<[u8]>) -> Result<String, String> {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("node.yaml");
+    std::fs::write(&file, bytes).unwrap();
+    Config::load(Some(&file))
+        .map(|config| format!("{config:?}"))
+        .map_err(|error| format!("{error:#}"))
+}
+
+#[test]
+fn each_version_opens_however_it_was_saved() {
+    let sample = include_str!("samples/config-v1.yaml");
+    let clean = load(sample).unwrap();
+    for setting in
+        ["/run/other", "hgx-h100", "[::1]:9411", "allow_unsealed: true", "/opt/nvidia/lib"]
+    {
+        assert!(clean.contains(setting), "{setting}: {clean}");
+    }
+    let windows = format!("\u{feff}{}", sample.replace('\n', "\r\n"));
+    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in [windows.as_bytes(), &utf16, format!("---\n{}", sample.trim_end()).as_bytes()] {
+        assert_eq!(load(saved).unwrap(), clean);
+    }
+}
+
+#[test]
+fn the_packaged_file_has_the_defaults_and_its_comments_are_settings() {
+    let packaged = include_str!("../../packaging/config.yaml");
+    assert_eq!(load(packaged).unwrap(), format!("{:?}", Config::default()));
+    let is_setting = |text: &str| {
+        text.split_once(": ")
+            .is_some_and(|(key, _)| key.bytes().all(|it| matches!(it, b'a'..=b'z' | b'_')))
+    };
+    let uncomment = |line: &str| match line.split_once("# ") {
+        Some((indent, rest)) if is_setting(rest) => format!("{indent}{rest}\n"),
+        _ => format!("{line}\n"),
+    };
+    let all = load(packaged.lines().map(uncomment).collect::<String>()).unwrap();
+    assert!(all.contains("127.0.0.1:9411") && all.contains("containers/seccomp.json"), "{all}");
+}
+
+#[test]
+fn a_mistake_is_named_with_its_file_and_line() {
+    for (rest, causes) in [
+        ("cused:\n  metric: 127.0.0.1:1\n", ["line 4", "metric"]),
+        ("sysfsd:\n  metrics: 9410\n", ["line 4", "such as 127.0.0.1:9410"]),
+        ("cused:\n  privileged: [root]\n", ["line 4", "\"root\" is not a capability"]),
+        ("cused:\n  allow_unsealed: maybe\n", ["line 4", "bool"]),
+        ("run_dir: run\n", ["line 3", "not an absolute path"]),
+        ("run_dir: /a\nrun_dir: /b\n", ["line 4", "duplicate"]),
+    ] {
+        let error = load(format!("{START}{rest}")).unwrap_err();
+        assert!(causes.iter().chain(&["node.yaml"]).all(|it| error.contains(it)), "{error}");
+    }
+    assert!(load("").unwrap_err().contains("must start with `format: gpugate-config`"));
+    assert!(load(START.replace('1', "2")).unwrap_err().contains("upgrade gpugate"));
+}
