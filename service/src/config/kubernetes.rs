@@ -1,9 +1,156 @@
 //! The device plugin's settings.
 
-use serde::Deserialize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use capabilities::Capabilities;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+const MAX_SHARES: u32 = 1000;
+const MAX_POLL_SECONDS: u32 = 3600;
 
 /// The section `kubernetes`.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
-pub struct Kubernetes {}
+pub struct Kubernetes {
+    /// Whether the runtime is given a lease by its CDI name.
+    pub cdi: bool,
+    /// Whether pods get views from sysfsd, and no devices.
+    pub sysfsd_only: bool,
+    /// kubelet's `--root-dir`.
+    #[serde(deserialize_with = "super::absolute")]
+    pub kubelet_dir: PathBuf,
+    /// How often sysfsd is asked for the devices and their health.
+    #[serde(rename = "poll_seconds", deserialize_with = "seconds")]
+    pub poll: Duration,
+    /// What pods may ask for.
+    #[serde(deserialize_with = "resources")]
+    pub resources: Vec<Resource>,
+}
+
+impl Default for Kubernetes {
+    fn default() -> Self {
+        let kinds = [("gpu", Kind::Gpu), ("nic", Kind::Nic), ("gpu-nic", Kind::GpuNic)];
+        Self {
+            cdi: true,
+            sysfsd_only: false,
+            kubelet_dir: "/var/lib/kubelet".into(),
+            poll: Duration::from_secs(10),
+            resources: kinds
+                .map(|(it, kind)| Resource::new(&format!("gpugate.io/{it}"), kind))
+                .into(),
+        }
+    }
+}
+
+/// An extended resource.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Resource {
+    /// As a pod's limits have it.
+    #[serde(deserialize_with = "resource_name")]
+    pub name: String,
+    /// What one of it is.
+    pub kind: Kind,
+    /// How many may hold each NIC at once.
+    #[serde(default = "one", deserialize_with = "up_to::<_, MAX_SHARES>")]
+    pub shares: u32,
+    /// The ibdevs that it draws on. None means all.
+    #[serde(default, deserialize_with = "super::section")]
+    pub nics: Vec<String>,
+    /// As for `--caps`.
+    #[serde(default, deserialize_with = "super::capabilities")]
+    pub capabilities: Capabilities,
+}
+
+impl Resource {
+    /// One that shares nothing and has the default capabilities.
+    pub fn new(name: &str, kind: Kind) -> Self {
+        let capabilities = Capabilities::default();
+        Self { name: name.to_owned(), kind, shares: 1, nics: Vec::new(), capabilities }
+    }
+
+    /// Whether a NIC may have other holders.
+    pub fn is_shared(&self) -> bool {
+        self.shares > 1
+    }
+}
+
+/// What one unit of a resource is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// A GPU.
+    Gpu,
+    /// A NIC, or a share of one.
+    Nic,
+    /// A GPU and its nearest NIC.
+    GpuNic,
+}
+
+/// A resource whose keys agree, checked while the parser still knows its line.
+#[derive(Deserialize)]
+#[serde(try_from = "Resource")]
+struct Checked(Resource);
+
+impl TryFrom<Resource> for Checked {
+    type Error = String;
+
+    fn try_from(it: Resource) -> Result<Self, String> {
+        if it.kind == Kind::Gpu && (it.is_shared() || !it.nics.is_empty()) {
+            return Err(format!("{} has no NIC, so it takes neither shares nor nics", it.name));
+        }
+        Ok(Self(it))
+    }
+}
+
+fn resources<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Resource>, D::Error> {
+    let mut all = Vec::<Resource>::new();
+    for Checked(resource) in Vec::deserialize(from)? {
+        if all.iter().any(|other| other.name == resource.name) {
+            return Err(D::Error::custom(format!("two resources are named {}", resource.name)));
+        }
+        all.push(resource);
+    }
+    if all.is_empty() { Err(D::Error::custom("name at least one resource")) } else { Ok(all) }
+}
+
+/// kubelet would refuse any other, but only on a node and without saying why.
+fn resource_name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    let is_word = |word: &str, inner: &str| {
+        (1..=63).contains(&word.len())
+            && word.trim_matches(|c| inner.contains(c)) == word
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || inner.contains(c))
+    };
+    let text = String::deserialize(from)?;
+    let (domain, name) = text.split_once('/').unwrap_or_default();
+    // A quota puts `requests.` before it, within the 253 bytes of a domain.
+    let is_domain = domain.len() <= 244
+        && domain == domain.to_ascii_lowercase()
+        && domain.split('.').all(|label| is_word(label, "-"));
+    let cause = if !is_domain || !is_word(name, "-_.") {
+        "is not a resource's name, such as gpugate.io/gpu"
+    } else if domain.ends_with("kubernetes.io") || domain.starts_with("requests.") {
+        "is in a domain that Kubernetes keeps for itself"
+    } else {
+        return Ok(text);
+    };
+    Err(D::Error::custom(format!("{text:.80?} {cause}")))
+}
+
+fn one() -> u32 {
+    1
+}
+
+fn up_to<'de, D: Deserializer<'de>, const MAX: u32>(from: D) -> Result<u32, D::Error> {
+    let text = String::deserialize(from)?;
+    let number = text.parse().ok().filter(|number| (1..=MAX).contains(number));
+    number.ok_or_else(|| D::Error::custom(format!("{text:.80?} is not a number from 1 to {MAX}")))
+}
+
+fn seconds<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    up_to::<_, MAX_POLL_SECONDS>(from).map(|seconds| Duration::from_secs(seconds.into()))
+}

@@ -1,0 +1,225 @@
+//! What each resource offers, given the devices and what is held. No I/O.
+
+use std::collections::BTreeSet;
+
+use service::config::{Kind, Resource};
+use service::control::sysfsd::{Devices, Gpu, Nic};
+
+use crate::api::{Device, NumaNode, Topology};
+use crate::daemons::Grant;
+use crate::slot::Slot;
+
+/// The node, as the daemons last described it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Survey {
+    pub(crate) devices: Devices,
+    pub(crate) grants: Vec<Grant>,
+    /// Whether they answered when last asked.
+    pub(crate) is_current: bool,
+}
+
+impl Survey {
+    /// A slot's GPU and its place among the distances, if it has one that is still there.
+    pub(crate) fn gpu(&self, slot: &Slot) -> Option<(usize, &Gpu)> {
+        self.devices.gpus.iter().enumerate().find(|(_, gpu)| slot.gpu.as_ref() == Some(&gpu.name))
+    }
+
+    /// Likewise.
+    pub(crate) fn nic(&self, slot: &Slot) -> Option<(usize, &Nic)> {
+        self.devices.nics.iter().enumerate().find(|(_, nic)| slot.nic.as_ref() == Some(&nic.name))
+    }
+
+    fn held(&self, resource: &Resource) -> BTreeSet<Slot> {
+        let own = self.grants.iter().filter(|grant| grant.resource == resource.name);
+        own.flat_map(|grant| grant.slots.iter().cloned()).collect()
+    }
+
+    /// A resource's slots. One that is held stays, or kubelet would count its pod against another.
+    pub(crate) fn slots(&self, resource: &Resource) -> BTreeSet<Slot> {
+        let mut slots = self.held(resource);
+        match resource.kind {
+            Kind::Gpu => {
+                let gpus = self.devices.gpus.iter().map(|gpu| Some(gpu.name.clone()));
+                slots.extend(gpus.map(|gpu| Slot { gpu, ..Slot::default() }));
+            }
+            Kind::Nic => {
+                for (_, nic) in self.nics_of(resource) {
+                    slots.extend((0..resource.shares).map(|share| Slot {
+                        gpu: None,
+                        nic: Some(nic.name.clone()),
+                        share: resource.is_shared().then_some(share),
+                    }));
+                }
+            }
+            Kind::GpuNic => self.pair(resource, &mut slots),
+        }
+        slots
+    }
+
+    fn nics_of(&self, resource: &Resource) -> impl Iterator<Item = (usize, &Nic)> {
+        self.devices.nics.iter().enumerate().filter(|(_, nic)| {
+            Slot::can_name(&nic.name)
+                && (resource.nics.is_empty() || resource.nics.contains(&nic.name))
+        })
+    }
+
+    /// Gives each GPU the least used of its nearest NICs, if one of them has a share left.
+    fn pair(&self, resource: &Resource, slots: &mut BTreeSet<Slot>) {
+        let distance = |gpu: &Gpu, nic: usize| gpu.to_nics.get(nic).copied();
+        let least = |gpu| self.nics_of(resource).filter_map(|nic| distance(gpu, nic.0)).min();
+        let mut gpus: Vec<_> = self.devices.gpus.iter().map(|gpu| (least(gpu), gpu)).collect();
+        gpus.retain(|(_, gpu)| !slots.iter().any(|slot| slot.gpu.as_ref() == Some(&gpu.name)));
+        gpus.sort_by_key(|(least, _)| *least);
+        for (least, gpu) in gpus {
+            let uses = |nic: &Nic| {
+                slots.iter().filter(|slot| slot.nic.as_ref() == Some(&nic.name)).count()
+            };
+            let nearest = self.nics_of(resource).filter(|nic| distance(gpu, nic.0) == least);
+            let free = nearest.map(|nic| nic.1).filter(|nic| uses(nic) < resource.shares as usize);
+            if let Some(nic) = free.min_by_key(|nic| (!nic.healthy, uses(nic))) {
+                let (gpu, nic) = (Some(gpu.name.clone()), Some(nic.name.clone()));
+                slots.insert(Slot { gpu, nic, share: None });
+            }
+        }
+    }
+
+    /// A grant that has one of the slot's devices under another id or resource. Among the holders
+    /// of one id kubelet decides: an init container passes its devices on.
+    pub(crate) fn rival(&self, resource: &Resource, slot: &Slot) -> Option<&Grant> {
+        self.grants.iter().find(|grant| {
+            let may_share = grant.is_shared && resource.is_shared();
+            grant.slots.iter().any(|held| {
+                let is_same = grant.resource == resource.name && held == slot;
+                !is_same && (held.has_gpu_of(slot) || held.has_nic_of(slot) && !may_share)
+            })
+        })
+    }
+
+    fn is_healthy(&self, resource: &Resource, slot: &Slot, is_held: bool) -> bool {
+        let gpu = slot.gpu.is_none() || self.gpu(slot).is_some_and(|gpu| gpu.1.healthy);
+        // A NIC that has moved into its pod's network namespace is out of sight, not broken.
+        let nic = self.nic(slot).is_none_or(|nic| nic.1.healthy);
+        gpu && nic && (is_held || self.is_current && self.rival(resource, slot).is_none())
+    }
+
+    /// The GPU's node alone: kubelet would take a pair on two nodes to be at home on either.
+    fn topology(&self, slot: &Slot) -> Option<Topology> {
+        let node =
+            self.gpu(slot).map_or_else(|| self.nic(slot)?.1.numa_node, |gpu| gpu.1.numa_node);
+        // A preset's nodes are not this machine's.
+        let id = node.filter(|_| self.devices.live)?.into();
+        Some(Topology { nodes: vec![NumaNode { id }] })
+    }
+
+    /// What kubelet is told.
+    pub(crate) fn offer(&self, resource: &Resource) -> Vec<Device> {
+        let held = self.held(resource);
+        let device = |slot: &Slot| {
+            let is_healthy = self.is_healthy(resource, slot, held.contains(slot));
+            let health = if is_healthy { "Healthy" } else { "Unhealthy" }.to_owned();
+            Device { id: slot.to_string(), health, topology: self.topology(slot) }
+        };
+        self.slots(resource).iter().map(device).collect()
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    /// GPUs `0`, `1`... two to a switch and four to a socket, and NICs `a`, `b`... on these switches.
+    pub(crate) fn machine(gpus: u32, nics: &[u32]) -> Survey {
+        let between = |a: u32, b: u32| match () {
+            () if a == b => 100,
+            () if a / 2 == b / 2 => 400,
+            () => 500,
+        };
+        let gpu = |n: u32| Gpu {
+            name: n.to_string(),
+            numa_node: Some(n / 4),
+            healthy: true,
+            to_gpus: (0..gpus).map(|m| if m == n { 0 } else { between(n / 2, m / 2) }).collect(),
+            to_nics: nics.iter().map(|&switch| between(n / 2, switch)).collect(),
+        };
+        let nic = |(name, switch): (char, &u32)| Nic {
+            name: name.into(),
+            numa_node: Some(switch / 2),
+            healthy: true,
+        };
+        let (gpus, nics) = ((0..gpus).map(gpu).collect(), ('a'..).zip(nics).map(nic).collect());
+        Survey { devices: Devices { live: true, gpus, nics }, grants: Vec::new(), is_current: true }
+    }
+
+    pub(crate) fn resource(kind: Kind, shares: u32) -> Resource {
+        let mut resource = Resource::new(&format!("{kind:?}-{shares}"), kind);
+        resource.shares = shares;
+        resource
+    }
+
+    pub(crate) fn hold(survey: &mut Survey, resource: &Resource, id: &str) {
+        survey.grants.push(Grant {
+            name: "held".parse().unwrap(),
+            resource: resource.name.clone(),
+            slots: vec![id.parse().unwrap()],
+            is_shared: resource.is_shared(),
+        });
+    }
+
+    /// The ids without their prefixes, and `!` before those that are unhealthy.
+    fn offer(survey: &Survey, resource: &Resource) -> String {
+        let word = |it: Device| if it.health == "Healthy" { it.id } else { format!("!{}", it.id) };
+        let words: Vec<_> = survey.offer(resource).into_iter().map(word).collect();
+        words.join(" ").replace("gpu-", "").replace("nic-", "")
+    }
+
+    #[test]
+    fn a_gpu_is_paired_with_a_nearest_nic_or_not_at_all() {
+        let (alone, shared) = (resource(Kind::GpuNic, 1), resource(Kind::GpuNic, 4));
+        assert_eq!(offer(&machine(4, &[1, 1, 0, 0]), &alone), "0+c 1+d 2+a 3+b");
+        assert_eq!(offer(&machine(4, &[1, 1, 0, 0]), &shared), "0+c 1+d 2+a 3+b");
+        assert_eq!(offer(&machine(4, &[0, 1, 3]), &alone), "0+a 2+b");
+        assert_eq!(offer(&machine(4, &[1]), &alone), "2+a");
+        assert_eq!(offer(&machine(4, &[1]), &shared), "0+a 1+a 2+a 3+a");
+        assert_eq!(offer(&machine(4, &[]), &shared), "");
+        let mut named = alone;
+        named.nics = vec!["b".into()];
+        assert_eq!(offer(&machine(2, &[0, 3]), &named), "0+b");
+    }
+
+    #[test]
+    fn what_one_resource_holds_is_unhealthy_in_the_others_unless_both_share() {
+        let [gpu, nic, pair] = [Kind::Gpu, Kind::Nic, Kind::GpuNic].map(|kind| resource(kind, 1));
+        let (shared, shared_pair) = (resource(Kind::Nic, 2), resource(Kind::GpuNic, 2));
+        let offers = |holder, id| {
+            let mut survey = machine(2, &[0, 0]);
+            hold(&mut survey, holder, id);
+            [&gpu, &nic, &pair, &shared].map(|it| offer(&survey, it)).join(", ")
+        };
+        assert_eq!(offers(&gpu, "gpu-0"), "0 1, a b, !0+a 1+b, a#0 a#1 b#0 b#1");
+        assert_eq!(offers(&nic, "nic-b"), "0 1, a b, 0+a !1+b, a#0 a#1 !b#0 !b#1");
+        assert_eq!(offers(&pair, "gpu-0+nic-a"), "!0 1, !a b, 0+a 1+b, !a#0 !a#1 b#0 b#1");
+        assert_eq!(offers(&shared, "nic-a#1"), "0 1, !a b, !0+a 1+b, a#0 a#1 b#0 b#1");
+        assert_eq!(offers(&shared_pair, "gpu-0+nic-a"), "!0 1, !a b, !0+a 1+b, a#0 a#1 b#0 b#1");
+    }
+
+    #[test]
+    fn a_held_slot_outlasts_its_nic_and_the_daemons_but_not_its_gpu() {
+        let pair = resource(Kind::GpuNic, 1);
+        let mut survey = machine(2, &[0]);
+        hold(&mut survey, &pair, "gpu-0+nic-moved");
+        assert_eq!(offer(&survey, &pair), "0+moved 1+a");
+        survey.is_current = false;
+        assert_eq!(offer(&survey, &pair), "0+moved !1+a");
+        survey.devices.gpus[0].healthy = false;
+        assert_eq!(offer(&survey, &pair), "!0+moved !1+a");
+    }
+
+    #[test]
+    fn only_a_live_machine_gives_numa_hints() {
+        let mut survey = machine(8, &[0]);
+        let last = |survey: &Survey| survey.offer(&resource(Kind::GpuNic, 8)).remove(7).topology;
+        assert_eq!(last(&survey).unwrap().nodes, [NumaNode { id: 1 }]);
+        survey.devices.live = false;
+        assert_eq!(last(&survey), None);
+    }
+}

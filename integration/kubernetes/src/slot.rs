@@ -1,0 +1,74 @@
+//! What kubelet calls a device: one unit of a resource.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Error, Result, ensure};
+
+/// Its id says all of it, as in `gpu-0000:43:00.0+nic-mlx5_0` or `nic-mlx5_0#3`, so a lease's
+/// labels still tell what it holds when the devices or the configuration have changed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Slot {
+    pub(crate) gpu: Option<String>,
+    pub(crate) nic: Option<String>,
+    /// Which of a shared NIC's slots it is.
+    pub(crate) share: Option<u32>,
+}
+
+impl Slot {
+    /// Whether a NIC's name would be read back from an id, and from a list of them.
+    pub(crate) fn can_name(nic: &str) -> bool {
+        !nic.contains(['#', ' '])
+    }
+
+    pub(crate) fn has_gpu_of(&self, other: &Self) -> bool {
+        self.gpu.is_some() && self.gpu == other.gpu
+    }
+
+    pub(crate) fn has_nic_of(&self, other: &Self) -> bool {
+        self.nic.is_some() && self.nic == other.nic
+    }
+
+    pub(crate) fn parse_all(ids: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Self>> {
+        ids.into_iter().map(|id| id.as_ref().parse()).collect()
+    }
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let gpu = self.gpu.iter().map(|gpu| format!("gpu-{gpu}"));
+        let parts: Vec<_> = gpu.chain(self.nic.iter().map(|nic| format!("nic-{nic}"))).collect();
+        f.write_str(&parts.join("+"))?;
+        self.share.map_or(Ok(()), |share| write!(f, "#{share}"))
+    }
+}
+
+impl FromStr for Slot {
+    type Err = Error;
+
+    fn from_str(id: &str) -> Result<Self> {
+        let (devices, share) = id.split_once('#').unwrap_or((id, ""));
+        let (gpu, nic) = match devices.strip_prefix("gpu-") {
+            Some(rest) => rest.split_once('+').map_or((Some(rest), ""), |it| (Some(it.0), it.1)),
+            None => (None, devices),
+        };
+        let slot = Self {
+            gpu: gpu.map(str::to_owned),
+            nic: nic.strip_prefix("nic-").map(str::to_owned),
+            share: share.parse().ok(),
+        };
+        let has_device = slot.gpu.is_some() || slot.nic.is_some();
+        ensure!(has_device && slot.to_string() == id, "{id:.80?} is not one of gpugate's ids");
+        Ok(slot)
+    }
+}
+
+#[test]
+fn an_id_is_read_back_or_refused() {
+    for id in ["gpu-0000:43:00.0", "nic-mlx5_0", "nic-a+b#12", "gpu-0000:43:00.0+nic-gpu-0"] {
+        assert_eq!(id.parse::<Slot>().unwrap().to_string(), id);
+    }
+    for id in ["", "#1", "mlx5_0", "nic-a#", "nic-a#x", "gpu-0+mlx5_0"] {
+        assert!(id.parse::<Slot>().is_err(), "{id:?}");
+    }
+}
