@@ -1,0 +1,62 @@
+{{- if and .Values.admissionPolicy.enabled (not .Values.config.sysfsd_only) }}
+{{- $names := list }}
+{{- range .Values.config.resources }}
+{{- $names = append $names .name }}
+{{- end }}
+{{- $name := printf "%s.%s.seccomp.gpugate.io" .Release.Name .Release.Namespace }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "gpugate.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    # No other update can add a container or change its security context.
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods] }
+      - { apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers] }
+  variables:
+    - name: all
+      expression: >-
+        dyn(object.spec.containers) + dyn(object.spec.?initContainers.orValue([]))
+        + dyn(object.spec.?ephemeralContainers.orValue([]))
+    - name: bound
+      expression: >-
+        variables.all.exists(c, {{ toJson $names }}.exists(name,
+        string(c.?resources.?limits[?name].orValue('0')) != '0')) ? variables.all : []
+    # A container's own profile replaces the pod's.
+    - name: unfiltered
+      expression: >-
+        variables.bound.filter(c,
+        !dyn(c).?securityContext.?seccompProfile.or(dyn(object.spec).?securityContext.?seccompProfile)
+        .optMap(p, p.type == 'Localhost' && p.localhostProfile == 'gpugate.json').orValue(false)
+        ).map(c, string(c.name))
+    - name: privileged
+      expression: >-
+        variables.bound.filter(c, c.?securityContext.?privileged.orValue(false) == true).map(c, string(c.name))
+  validations:
+    - expression: size(variables.unfiltered) == 0
+      reason: Forbidden
+      message: "every container of a pod that uses gpugate needs securityContext.seccompProfile: {type: Localhost, localhostProfile: gpugate.json}"
+      messageExpression: >-
+        'container ' + variables.unfiltered[0] + ' is in a pod that uses gpugate, and so needs
+        securityContext.seccompProfile: {type: Localhost, localhostProfile: gpugate.json}'
+    - expression: size(variables.privileged) == 0
+      reason: Forbidden
+      message: no container of a pod that uses gpugate may be privileged
+      messageExpression: >-
+        'container ' + variables.privileged[0] + ' is in a pod that uses gpugate, and so cannot be
+        privileged, which turns the seccomp profile off'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "gpugate.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: {{ toJson .Values.admissionPolicy.actions }}
+{{- end }}
