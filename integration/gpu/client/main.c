@@ -8,7 +8,7 @@ static const struct {
 	{ "memory", use_memory }, { "failed-exports", fail_exports }, { "register", register_dma_buf },
 	{ "foreign", export_foreign }, { "hold", hold_client }, { "share", share }, { "imex", use_imex },
 	{ "gpus", name_gpus }, { "round", get_round }, { "storm", storm }, { "slow", hold_up },
-	{ "event", await_event }, { "restored", be_restored },
+	{ "event", await_event }, { "restored", be_restored }, { "pin", pin_page }, { "hand", hand_over },
 };
 
 int main(int count, char **arguments)

@@ -1,0 +1,139 @@
+//! The Helm chart, with real helm and a real API server on loopback.
+
+#![allow(clippy::unwrap_used)]
+
+use std::fs;
+use std::net::TcpListener;
+
+use integration::{Ran, Running, sh, wait_until};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../packaging/helm/gpugate");
+const PLUGIN: &str = env!("CARGO_BIN_EXE_gpugate-device-plugin");
+
+#[test]
+fn it_passes_lint_and_the_plugin_takes_its_configuration() {
+    sh(&format!("helm lint --strict {CHART}")).ok();
+    let dir = TempDir::new().unwrap();
+    let resources = |options: &str| {
+        let rendered =
+            sh(&format!("helm template {CHART} -s templates/config.yaml {options}")).ok();
+        let map: Value = serde_saphyr::from_str(&rendered).unwrap();
+        let file = dir.path().join("config.yaml");
+        fs::write(&file, map["data"]["config.yaml"].as_str().unwrap()).unwrap();
+        sh(&format!("{PLUGIN} --check --config {}", file.display())).ok()
+    };
+    assert_eq!(resources(""), "gpugate.io/gpu\ngpugate.io/nic\ngpugate.io/gpu-nic\n");
+    let shared = json!([{ "name": "a.example/b", "kind": "nic", "shares": 1000, "nics": ["x"] }]);
+    assert_eq!(resources(&format!("--set-json 'config.resources={shared}'")), "a.example/b\n");
+
+    sh(&format!("helm template {CHART} --set config.cdl=true")).ends(1, &["cdl"]);
+    let alone = sh(&format!("helm template {CHART} --set config.sysfsd_only=true")).ok();
+    assert!(!alone.contains("AdmissionPolicy") && !alone.contains("/seccomp"), "{alone}");
+}
+
+struct Cluster {
+    _servers: [Running; 2],
+    dir: TempDir,
+}
+
+impl Cluster {
+    fn start() -> Self {
+        let dir = TempDir::new().unwrap();
+        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [client, peer, api] = listeners.map(|it| it.local_addr().unwrap().port());
+        let inside = format!("cd {}", dir.path().display());
+        let config = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "it",
+            "contexts": [{ "name": "it", "context": { "cluster": "it", "user": "it" } }],
+            "users": [{ "name": "it", "user": { "token": dir.path() } }],
+            "clusters": [{ "name": "it", "cluster": {
+                "server": format!("https://127.0.0.1:{api}"), "insecure-skip-tls-verify": true,
+            } }],
+        });
+        fs::write(dir.path().join("kubeconfig"), config.to_string()).unwrap();
+        sh(&format!("{inside}; openssl genrsa -out key; echo $PWD,it,1,system:masters >tokens"))
+            .ok();
+        let etcd = Running::start(&format!(
+            "{inside}; exec etcd --listen-client-urls http://127.0.0.1:{client} \
+             --advertise-client-urls http://127.0.0.1:{client} --listen-peer-urls http://127.0.0.1:{peer}"
+        ));
+        let mut server = Running::start(&format!(
+            "{inside}; exec kube-apiserver --etcd-servers http://127.0.0.1:{client} --cert-dir . \
+             --bind-address 127.0.0.1 --secure-port {api} --advertise-address 127.0.0.1 \
+             --endpoint-reconciler-type none --token-auth-file tokens --authorization-mode RBAC \
+             --service-account-key-file key --service-account-signing-key-file key \
+             --service-account-issuer test --disable-admission-plugins ServiceAccount --allow-privileged"
+        ));
+        server.await_output("Serving securely");
+        let cluster = Self { _servers: [server, etcd], dir };
+        wait_until("it is ready", || cluster.sh("kubectl get --raw /readyz").status == 0);
+        cluster
+    }
+
+    fn sh(&self, script: &str) -> Ran {
+        let dir = self.dir.path().display();
+        sh(&format!("export HOME={dir} KUBECONFIG={dir}/kubeconfig; {script}"))
+    }
+
+    fn create(&self, spec: &Value, options: &str) -> Ran {
+        let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "job" }, "spec": spec });
+        self.sh(&format!("echo '{pod}' | kubectl create --validate=false -f - {options}"))
+    }
+}
+
+fn container(name: &str, resource: &str, count: u32, context: &Value) -> Value {
+    let resources = json!({ "limits": { resource: count } });
+    json!({ "name": name, "image": "none", "resources": resources, "securityContext": context })
+}
+
+#[test]
+fn every_container_of_a_pod_with_our_resources_must_be_filtered() {
+    const NEEDS: &str = "localhostProfile: gpugate.json";
+    let cluster = Cluster::start();
+    cluster.sh(&format!("helm install gpugate {CHART} --namespace kube-system")).ok();
+
+    let local =
+        |file| json!({ "seccompProfile": { "type": "Localhost", "localhostProfile": file } });
+    let (ours, other, none) = (&local("gpugate.json"), &local("other.json"), &Value::Null);
+    let default = &json!({ "seccompProfile": { "type": "RuntimeDefault" } });
+    let privileged = &json!({ "privileged": true });
+    let user = |context: &Value| container("user", "gpugate.io/gpu-nic", 1, context);
+    let side = |context: &Value| container("side", "cpu", 1, context);
+    let pod = |context: &Value, init: &[Value], containers: &[Value]| json!({ "securityContext": context, "initContainers": init, "containers": containers });
+    let attempt = |spec: Value| cluster.create(&spec, "--dry-run=server");
+    wait_until("the policy holds", || attempt(pod(none, &[], &[user(none)])).status != 0);
+
+    for spec in [
+        pod(ours, &[], &[user(none), side(&json!({ "privileged": false }))]),
+        pod(default, &[side(ours)], &[user(ours)]),
+        pod(none, &[], &[side(privileged), container("zero", "gpugate.io/gpu", 0, none)]),
+        pod(none, &[], &[json!({ "name": "plain", "image": "none" })]),
+    ] {
+        attempt(spec).ok();
+    }
+    for (spec, causes) in [
+        (pod(none, &[], &[user(none)]), ["container user", NEEDS]),
+        (pod(other, &[], &[user(none)]), ["container user", NEEDS]),
+        (pod(none, &[], &[user(ours), side(none)]), ["container side", NEEDS]),
+        (pod(ours, &[side(default)], &[user(none)]), ["container side", NEEDS]),
+        (pod(none, &[user(ours)], &[side(none)]), ["container side", NEEDS]),
+        (
+            pod(ours, &[], &[user(none), side(privileged)]),
+            ["container side", "cannot be privileged"],
+        ),
+    ] {
+        attempt(spec).ends(1, &causes);
+    }
+
+    cluster.create(&pod(ours, &[], &[user(none)]), "").ok();
+    let debug = |context: &Value| {
+        let added = json!({ "name": "debug", "image": "none", "securityContext": context });
+        let patch = json!({ "spec": { "ephemeralContainers": [added] } });
+        cluster.sh(&format!("kubectl patch pod job --subresource ephemeralcontainers -p '{patch}'"))
+    };
+    debug(default).ends(1, &["container debug", NEEDS]);
+    debug(privileged).ends(1, &["container debug", "cannot be privileged"]);
+    debug(none).ok();
+}
