@@ -8,6 +8,7 @@
 //! clean up, and so that no process ever waits on a filesystem that it serves.
 
 mod job;
+pub mod kernel;
 pub mod logging;
 pub mod manual;
 pub mod mounts;

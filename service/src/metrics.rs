@@ -94,10 +94,11 @@ impl Collector for Family {
     }
 }
 
-/// Listens, if there is an address. A confined daemon no longer could.
-pub fn listen(address: Option<SocketAddr>) -> Result<Option<TcpListener>> {
-    let bind = |at| TcpListener::bind(at).with_context(|| format!("cannot serve metrics on {at}"));
-    address.map(bind).transpose()
+/// Listens, if there is an address. A confined daemon no longer could. A failure is only logged,
+/// as jobs wait for the daemon.
+pub fn listen(address: Option<SocketAddr>) -> Option<TcpListener> {
+    let at = address?;
+    TcpListener::bind(at).inspect_err(|error| tracing::error!("no metrics on {at}: {error}")).ok()
 }
 
 /// Answers `GET /metrics` for good, one scraper at a time.

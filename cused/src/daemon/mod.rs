@@ -55,7 +55,7 @@ pub(crate) fn serve(options: &ServeOptions) -> Result<u8> {
     let mut inherited = Inherited::start("cused", &config.run_dir)?;
     let requests = inherited.listen(&config.run_dir.join(SOCKET))?;
     let listeners = inherited.listen(&config.run_dir.join(seccomp_profile::SOCKET))?;
-    let scrapes = metrics::listen(config.cused.metrics)?;
+    let scrapes = metrics::listen(config.cused.metrics);
     service::confine(Set::from_iter(CAPABILITIES))?;
     topology::save(&config.run_dir.join(PROFILE), profile.as_bytes())?;
     let leases = &Leases::recover(config)?;

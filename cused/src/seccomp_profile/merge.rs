@@ -59,15 +59,11 @@ fn narrow(rule: &Rule, index: u32, limit: u32, wanted: impl Fn(u32) -> bool) -> 
 }
 
 fn holds(conditions: &Conditions, caps: &[String]) -> [Option<bool>; 3] {
-    let version = |text: &str| -> Vec<u32> {
-        text.split(|c: char| !c.is_ascii_digit()).take(2).filter_map(|it| it.parse().ok()).collect()
-    };
-    let running = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let Conditions { arches, caps: wanted, min_kernel } = conditions;
     [
         (!arches.is_empty()).then(|| arches.iter().any(|arch| ARCH.1.contains(&arch.as_str()))),
         (!wanted.is_empty()).then(|| wanted.iter().all(|cap| caps.contains(cap))),
-        min_kernel.as_deref().map(|least| version(&running) >= version(least)),
+        min_kernel.as_deref().map(launch::kernel::is_at_least),
     ]
 }
 

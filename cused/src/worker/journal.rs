@@ -5,8 +5,8 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, Once};
 
 use anyhow::{Context, Result};
 use capabilities::Capability;
@@ -73,7 +73,6 @@ pub(crate) struct Counts {
 
 pub(crate) struct Journal {
     pub(super) counts: Counts,
-    advice: Option<(Once, &'static str)>,
     logged: Mutex<HashSet<String>>,
     trace: Option<Mutex<Option<File>>>,
     audit: Option<Mutex<Audit>>,
@@ -100,16 +99,10 @@ impl Journal {
         };
         Ok(Self {
             counts: Counts::default(),
-            advice: None,
             logged: Mutex::default(),
             trace: trace.map(start).transpose()?,
             audit: audit.then(|| Mutex::new(Audit::new(lease.policy.granted))),
         })
-    }
-
-    /// Has the log say this once, if a request comes over CUSE.
-    pub(super) fn with_advice_over_cuse(self, advice: &'static str) -> Self {
-        Self { advice: Some((Once::new(), advice)), ..self }
     }
 
     pub(super) fn audits(&self) -> bool {
@@ -131,9 +124,6 @@ impl Journal {
             Fate::Forwarded(..) => &self.counts.forwarded,
         };
         count.fetch_add(1, Ordering::Relaxed);
-        if let Some((once, advice)) = self.advice.as_ref().filter(|_| !request.is_trapped()) {
-            once.call_once(|| tracing::warn!("{advice}"));
-        }
         match fate {
             Fate::Denied(why) => self.log_denial(format_args!("{name} on /dev/{device}"), why),
             Fate::TurnedAway(why) => tracing::debug!("denied {name} on /dev/{device}: {why}"),

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::Mutex;
 
 use capabilities::Ioctl;
 use launch::seccomp::{self, Action, Rule};
@@ -12,6 +13,7 @@ use nix::unistd::Pid;
 
 use super::caller::Caller;
 use super::dispatch::Outcome;
+use super::lock;
 
 /// Linux 6.6. It runs the worker on the caller's CPU, which saves most of a round trip.
 const SYNC_WAKE_UP: u64 = 1;
@@ -31,7 +33,9 @@ pub(super) struct Notification {
     pub(super) tag: Option<Tag>,
 }
 
-pub(super) struct Listener(OwnedFd);
+/// Before Linux 6.11, RECV goes on waiting when the last process has ended, and each `exec` in a
+/// container would cost a thread for good. There, receivers take turns to poll first.
+pub(super) struct Listener(OwnedFd, Option<Mutex<()>>);
 
 fn wake_at_once(listener: &OwnedFd) -> bool {
     // SAFETY: the argument is a value.
@@ -56,7 +60,7 @@ impl Listener {
     pub(super) fn new(fd: OwnedFd) -> Self {
         // An older kernel refuses, and is only slower.
         wake_at_once(&fd);
-        Self(fd)
+        Self(fd, (!launch::kernel::is_at_least("6.11")).then(Mutex::default))
     }
 
     /// # Safety
@@ -71,7 +75,11 @@ impl Listener {
     /// The next call, or `None` once no process has the filter.
     #[allow(clippy::cast_possible_truncation, reason = "ioctl's first two arguments are ints")]
     pub(super) fn receive(&self) -> nix::Result<Option<Notification>> {
+        let turn = self.1.as_ref().map(lock);
         loop {
+            if turn.is_some() && self.has_hung_up(PollFlags::POLLIN, PollTimeout::NONE)? {
+                return Ok(None);
+            }
             let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
             let mut raw = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
             // SAFETY: RECV takes a zeroed `seccomp_notif`.
@@ -85,7 +93,11 @@ impl Listener {
                     let (fd, tag) = (fd as RawFd, Some(tag).filter(|tag| tag[0] >> 32 == TAGGED));
                     return Ok(Some(Notification { id: raw.id, caller, fd, ioctl, tag }));
                 }
-                Err(Errno::ENOENT) if self.has_hung_up()? => return Ok(None),
+                Err(Errno::ENOENT)
+                    if self.has_hung_up(PollFlags::empty(), PollTimeout::ZERO)? =>
+                {
+                    return Ok(None);
+                }
                 // A signal took the call back.
                 Err(Errno::ENOENT | Errno::EINTR) => {}
                 Err(errno) => return Err(errno),
@@ -93,9 +105,13 @@ impl Listener {
         }
     }
 
-    fn has_hung_up(&self) -> nix::Result<bool> {
-        let mut fds = [PollFd::new(self.0.as_fd(), PollFlags::empty())];
-        poll(&mut fds, PollTimeout::ZERO)?;
+    fn has_hung_up(&self, or_until: PollFlags, timeout: PollTimeout) -> nix::Result<bool> {
+        let mut fds = [PollFd::new(self.0.as_fd(), or_until)];
+        while let Err(errno) = poll(&mut fds, timeout) {
+            if errno != Errno::EINTR {
+                return Err(errno);
+            }
+        }
         Ok(fds[0].revents().is_some_and(|events| events.contains(PollFlags::POLLHUP)))
     }
 
@@ -144,5 +160,27 @@ impl Listener {
                 result => return result.map(drop),
             }
         }
+    }
+}
+
+#[test]
+fn receiving_ends_with_the_last_process_with_or_without_polling() {
+    let new_enough = launch::kernel::is_at_least("6.11");
+    for turns in [Some(Mutex::default())].into_iter().chain(new_enough.then_some(None)) {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        let caller = std::thread::spawn(move || {
+            rustix::thread::set_no_new_privs(true).unwrap();
+            let rules = [Rule::new(libc::SYS_getppid, Action::Notify)];
+            sender.send(seccomp::install(&rules, Action::Allow).unwrap().unwrap()).unwrap();
+            nix::unistd::getppid().as_raw()
+        });
+        let listener = Listener(receiver.recv().unwrap(), turns);
+        let serve = || {
+            while let Some(call) = listener.receive().unwrap() {
+                listener.answer(&call, Outcome::Return(77)).unwrap();
+            }
+        };
+        std::thread::scope(|scope| [(); 3].map(|()| drop(scope.spawn(serve))));
+        assert_eq!(caller.join().unwrap(), 77);
     }
 }

@@ -6,6 +6,7 @@
 //! over_seccomp -'                         '-> nvidia: forwarding --'
 //! ```
 
+mod advice;
 mod audit;
 mod caller;
 mod confine;
@@ -28,6 +29,7 @@ use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result, anyhow};
@@ -38,6 +40,7 @@ use rustix::net::{
 };
 use service::lock;
 
+use self::advice::Advice;
 pub(crate) use self::caller::has_thread_pidfds;
 use self::confine::Role;
 use self::dispatch::Dispatcher;
@@ -116,6 +119,7 @@ struct Shared<'a> {
     files: RealFiles<'a>,
     dispatcher: Dispatcher<'a>,
     polls: Polls<'a>,
+    advice: Option<Arc<Advice>>,
     /// The most for each source of requests.
     threads: usize,
 }
@@ -135,6 +139,7 @@ fn serve<'a>(
         files,
         dispatcher: Dispatcher::new(lease, journal)?,
         polls: Polls::new()?,
+        advice: (role == Role::Served).then(Advice::new),
         threads: if lease.gpus.is_some() { crew::MAX_THREADS } else { 1 },
     };
     confine::confine(lease, role).context("the worker cannot confine itself")?;
@@ -148,7 +153,10 @@ fn serve<'a>(
             scope.spawn(|| exit_on_error(shared.polls.watch()));
         }
         let listen = |listener| {
-            let serve = move || over_seccomp::serve(&listener, shared);
+            let serve = move || match &shared.advice {
+                Some(advice) => advice.while_listening(|| over_seccomp::serve(&listener, shared)),
+                None => over_seccomp::serve(&listener, shared),
+            };
             Ok(thread::Builder::new().spawn_scoped(scope, serve).map(drop)?)
         };
         exit_on_error(control(&shared.dispatcher.journal, &listen));

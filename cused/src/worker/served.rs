@@ -26,11 +26,6 @@ use crate::lease::Lease;
 use crate::nvidia::TableOptions;
 use crate::seccomp_profile::{self, Cube};
 
-const LACKS_PROFILE: &str = "a container lacks gpugate's seccomp profile, so it can query a GPU but \
-    cannot map or pin memory, or use a NIC; give its pod `securityContext: {seccompProfile: \
-    {type: Localhost, localhostProfile: gpugate.json}}`, or podman `--security-opt \
-    seccomp=/run/gpugate/seccomp.json`";
-
 /// It comes with the worker's control socket.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Order {
@@ -117,7 +112,7 @@ pub(crate) fn serve() -> Result<u8> {
         return Ok(1);
     }
 
-    let journal = Journal::new(&lease, None, false)?.with_advice_over_cuse(LACKS_PROFILE);
+    let journal = Journal::new(&lease, None, false)?;
     super::serve(&lease, &holdings, files, journal, Role::Served, |journal, listen| {
         control::serve(&socket, |request, mut fds| match request {
             Request::Listen => {

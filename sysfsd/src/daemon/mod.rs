@@ -35,7 +35,7 @@ pub fn serve(config: &Config) -> Result<u8> {
     );
     let mut inherited = Inherited::start("sysfsd", &config.run_dir)?;
     let socket = inherited.listen(&config.run_dir.join(SOCKET))?;
-    let scrapes = metrics::listen(config.sysfsd.metrics)?;
+    let scrapes = metrics::listen(config.sysfsd.metrics);
     service::confine(CAPABILITIES)?;
     let views = &Views::recover(config, &mut inherited)?;
     inherited.ready()?;

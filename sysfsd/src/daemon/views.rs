@@ -4,12 +4,13 @@
 //! any other is mounted afresh.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
+use launch::mounts::is_mount_point;
 use rustix::mount::{UnmountFlags, unmount};
 use serde::{Deserialize, Serialize};
 use service::config::Config;
@@ -60,7 +61,7 @@ impl<'a> Views<'a> {
         let dir = config.run_dir.join("views");
         records::make_private(&dir)?;
         for name in records::names(&dir, "").iter().filter(|name| !views.records.has(name)) {
-            views.take_down(name)?;
+            let _ = views.take_down(name).inspect_err(|error| tracing::error!("{error:#}"));
         }
         for (name, record) in views.records.load::<Record>() {
             let view = Snapshot::from_yaml(&record.snapshot)
@@ -157,7 +158,7 @@ impl<'a> Views<'a> {
             Some(inherited) => resume(name, filesystems()?, inherited),
             None => false,
         };
-        if !(is_resumed && launch::mounts::is_mount_point(&path)) {
+        if !(is_resumed && is_mount_point(&path)) {
             self.take_down(name)?;
             records::make_private(&path)?;
             let (mounts, server) = Server::connect(filesystems()?, record.live)?;
@@ -181,10 +182,9 @@ impl<'a> Views<'a> {
         let dir = self.dir("views", name);
         while unmount(&dir, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).is_ok() {}
         records::remove(&self.dir("nodes", name))?;
-        match fs::remove_dir(&dir) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
-            result => result.with_context(|| format!("cannot remove {}", dir.display())),
-        }
+        ensure!(!is_mount_point(&dir), "cannot unmount {}", dir.display());
+        // A runtime makes a bind's source if that is missing, so it need not be empty.
+        records::remove(&dir)
     }
 }
 
