@@ -16,9 +16,16 @@ use crate::lease::{Device, Driver};
 pub(super) const WHICH_OPEN: u32 = u32::from_be_bytes(*b"\0\0g1");
 
 pub(super) fn serve<'a>(channel: &'a Channel, device: &Device, shared: &Shared<'a>) {
-    let Shared { files, dispatcher, polls, .. } = shared;
+    let Shared { files, dispatcher, polls, advice, .. } = shared;
     let is_verbs = device.driver == Driver::Verbs;
     let handle = |message: cuse::Request, is_last: bool| {
+        match (advice, &message.operation) {
+            (Some(advice), Operation::Open { .. }) => advice.note_open(),
+            (Some(advice), Operation::Ioctl(_, ioctl)) if ioctl.number != WHICH_OPEN => {
+                advice.give()
+            }
+            _ => {}
+        }
         let reply = match message.operation {
             Operation::Open { flags } => files
                 .open(device, Caller(message.thread), OFlag::from_bits_retain(flags))

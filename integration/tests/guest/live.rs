@@ -107,9 +107,10 @@ fn eight_readers_never_get_a_value_that_the_file_did_not_have() {
     };
     thread::scope(|scope| {
         let readers = [1, 2, 3, 4, 5, 8, 64, 4096].map(|piece| scope.spawn(move || reader(piece)));
-        let toggled = sh("for _ in $(seq 40); do ip link set d1 down; ip link set d1 up; done");
+        let toggle = || sh("for _ in $(seq 40); do ip link set d1 down; ip link set d1 up; done");
+        let toggled = scope.spawn(toggle).join();
         done.store(true, Ordering::Relaxed);
-        toggled.ok();
+        toggled.unwrap().ok();
         for reader in readers {
             assert_eq!(Vec::from_iter(reader.join().unwrap()), ["1: DOWN\n", "4: ACTIVE\n"]);
         }
