@@ -105,7 +105,7 @@ fn under_cdi_with_the_charts_pod() {
 
     ["rdma", "joined", "bare"].into_iter().for_each(delete);
     wait_until("every lease is gone", || leases().is_empty());
-    assert_eq!(list("sysfsd").unwrap(), [] as [Value; 0]);
+    wait_until("so is every view", || list("sysfsd").unwrap().is_empty());
     delete("plugin");
     let dir = fs::File::open("/var/lib/kubelet/device-plugins").unwrap();
     wait_until("the plugin has ended", || dir.try_lock().is_ok());
