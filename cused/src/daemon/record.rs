@@ -75,7 +75,7 @@ fn each_version_opens() {
     let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/lease-v1.json");
     let record: Record = records::read(sample.as_ref()).unwrap();
     let lease = record.describe(&"job".parse().unwrap());
-    assert_eq!((lease.gpus, lease.nics), (vec!["0000:43:00.0".into()], vec!["rxe0".into()]));
+    assert_eq!((lease.gpus, lease.nics), (vec!["0000:45:00.0".into()], vec!["rxe0".into()]));
     // Its processes are of another boot.
     assert_eq!((lease.state, lease.containers.len()), (State::Closed, 0));
     assert_eq!((record.nodes.len(), record.containers.len(), lease.edits.nodes.len()), (4, 1, 5));

@@ -32,10 +32,7 @@ fn packets() -> u64 {
 fn kills_an_upgrade_and_a_reload_fail_no_read_ioctl_or_transfer() {
     let lease = Lease::new("job", "--gpu 1 --uverbs rxe0");
     let worker = lease.show()["worker_pid"].clone();
-    let mut spec = in_host_network(spec(&[&lease]));
-    // Or its busy loops would leave the restarts no time.
-    spec["linux"]["resources"]["cpu"] = serde_json::json!({ "quota": 50_000, "period": 100_000 });
-    let container = Container::start("job", &spec);
+    let container = Container::start("job", &in_host_network(spec(&[&lease])));
     let start = |script: &str| Running::start(&container.command(script));
     let mut jobs = [
         start(READER),
@@ -61,6 +58,10 @@ fn kills_an_upgrade_and_a_reload_fail_no_read_ioctl_or_transfer() {
         sh(restarts).ok().split_whitespace().map(|it| it.parse().unwrap()).collect()
     };
     let before = count();
+    // Or the busy loops would leave the restarts no time.
+    let cgroup = sh(&format!("cut -d: -f3 /proc/{}/cgroup", container.pid())).ok();
+    let limit = format!("/sys/fs/cgroup{}/cpu.max", cgroup.trim());
+    fs::write(&limit, "15000 100000").unwrap();
     for _ in 0..20 {
         // The request waits in the stored socket for the next cused, which starts after sysfsd.
         sh("old=$(systemctl show --value -p MainPID sysfsd cused); kill -KILL $old
@@ -73,6 +74,7 @@ fn kills_an_upgrade_and_a_reload_fail_no_read_ioctl_or_transfer() {
     sh(&format!("dpkg --install {UPGRADE}; systemctl daemon-reload")).ok();
     transfers_go_on();
 
+    fs::write(&limit, "max").unwrap();
     fs::write(format!("{ROOT}/stop"), "").unwrap();
     for job in jobs {
         assert_eq!(job.finish().ends(0, &[]).stderr, "");
