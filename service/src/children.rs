@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 
 use anyhow::{Context, Result};
 
@@ -16,7 +16,7 @@ pub fn spawn_self(program: &str, command: &str) -> Result<(Child, UnixStream)> {
         .arg(command)
         .env_remove("NOTIFY_SOCKET")
         .stdin(OwnedFd::from(theirs))
-        .stdout(Stdio::null())
+        .stdout(std::io::stderr())
         .process_group(0)
         .spawn();
     Ok((child.with_context(|| format!("cannot start `{program} {command}`"))?, ours))
