@@ -5,7 +5,6 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use launch::mounts;
 use topology::Selection;
 
 use crate::nvidia::{self, Module, TableOptions};
@@ -48,7 +47,7 @@ pub(crate) fn examine(tables: &TableOptions) -> u8 {
     report.need("CUSE", cuse::open_channel());
     let fuse = File::options().read(true).write(true).open("/dev/fuse");
     report.need("FUSE", fuse.context("cannot open /dev/fuse; run `modprobe fuse` as root"));
-    if is_root && mounts::may_mount() {
+    if is_root {
         report.need("device rules in cgroup v2", container::try_device_rules());
     }
     if let Some(wakes_at_once) = report.need("seccomp notification", worker::try_listener()) {

@@ -14,15 +14,14 @@ mod seccomp_profile;
 mod table;
 mod worker;
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use capabilities::Capabilities;
-use clap::{ArgGroup, Args, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::checkpoint::{RestoreOptions, SaveOptions};
+use crate::checkpoint::SaveOptions;
 use crate::nvidia::TableOptions;
+use crate::run::RunOptions;
 
 /// Gives a command its GPUs and RDMA NICs, and no others, through devices that filter ioctls.
 #[derive(Parser)]
@@ -56,6 +55,16 @@ enum Action {
     /// A worker's own process for opening NICs
     #[command(hide = true)]
     Porter,
+    /// Run a command under a worker whose devices are ordinary ones
+    #[cfg(feature = "bench")]
+    #[command(hide = true)]
+    StandIn {
+        #[command(flatten)]
+        tables: TableOptions,
+        driver: String,
+        #[arg(last = true)]
+        command: Vec<std::ffi::OsString>,
+    },
     /// Write the man pages and shell completions into a directory
     #[command(hide = true)]
     Manual { dir: PathBuf },
@@ -72,49 +81,8 @@ enum LeaseAction {
     Restore(Box<RunOptions>),
 }
 
-#[derive(Args)]
-#[command(group = ArgGroup::new("devices").required(true).multiple(true))]
-struct RunOptions {
-    /// An NVIDIA GPU, by minor, UUID or bus id; may be repeated
-    #[arg(long, value_name = "G", group = "devices")]
-    gpu: Vec<String>,
-    /// An RDMA NIC, by node (uverbs0) or ibdev (mlx5_0); may be repeated
-    #[arg(long, value_name = "U", group = "devices")]
-    uverbs: Vec<String>,
-    /// What the command may ask of a GPU: compute and utility (the default), graphics, video, all (those four), rdma, profiling, fabric-imex-mgmt. Of a NIC: verbs-query, verbs (the default), verbs-raw, verbs-devx
-    #[arg(long, value_name = "LIST")]
-    caps: Vec<Capabilities>,
-    /// Write each request, by name and with its verdict, to this file as JSON lines
-    #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
-    /// When the command ends, report the capabilities that it needed. Without --caps, a GPU gets `all`
-    #[arg(long)]
-    audit: bool,
-    #[command(flatten)]
-    tables: TableOptions,
-    /// Check each verb and then let it run, sealed or not, as a kernel before Linux 6.10 must. The risk: a hostile program can change a verb after the check, and so use its NICs as if it had every capability
-    #[arg(long)]
-    allow_unsealed: bool,
-    /// Have UC queues need verbs-raw, so that tests have a queue to deny on soft-RoCE
-    #[arg(long, hide = true)]
-    privileged_uc: bool,
-    /// Trap no ioctl, as in a container that lacks the seccomp profile; a GPU can then only be queried, and every verb is refused
-    #[arg(long)]
-    cuse_only: bool,
-    /// Write the lease's manifest to this file, before the command starts
-    #[arg(long, value_name = "FILE")]
-    save_manifest: Option<PathBuf>,
-    /// A manifest, whose names the devices get. Without --gpu or --uverbs, its own devices are taken
-    #[arg(long, value_name = "FILE", group = "devices")]
-    restore: Option<PathBuf>,
-    /// The command and its arguments
-    #[arg(last = true, required_unless_present_any = ["dry_run", "images"], value_name = "CMD")]
-    command: Vec<OsString>,
-    #[command(flatten)]
-    restoring: RestoreOptions,
-}
-
 fn main() -> ExitCode {
+    launch::heap::keep_small();
     launch::logging::init("cused");
     let result = match Cli::parse().command {
         Action::Run(options) | Action::Lease(LeaseAction::Restore(options)) => run::run(*options),
@@ -127,6 +95,10 @@ fn main() -> ExitCode {
         Action::Porter => worker::serve_as_porter(),
         Action::Doctor(tables) => Ok(doctor::examine(&tables)),
         Action::NvidiaTable(options) => table::make(&options),
+        #[cfg(feature = "bench")]
+        Action::StandIn { tables, driver, command } => {
+            worker::stand_in::run(&tables, &driver, &command)
+        }
         Action::Manual { dir } => launch::manual::write(Cli::command(), &dir),
     };
     ExitCode::from(result.unwrap_or_else(|error| {

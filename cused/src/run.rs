@@ -1,25 +1,69 @@
 //! `cused run`: a lease, its worker and its view, for the life of one command.
 
 use std::env;
+use std::ffi::OsString;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use capabilities::{Capabilities, Policy};
-use launch::{Job, mounts};
+use clap::{ArgGroup, Args};
+use launch::Job;
 use sysfsd::View;
 use topology::Selection;
 
-use crate::RunOptions;
-use crate::checkpoint::{self, Names, Plan};
+use crate::checkpoint::{self, Names, Plan, RestoreOptions};
 use crate::container::Container;
 use crate::cuse::Numbering;
 use crate::grant::{self, IMAGE_VARIABLE};
+use crate::nvidia::TableOptions;
 use crate::worker::{Journal, Worker};
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("devices").required(true).multiple(true))]
+pub(crate) struct RunOptions {
+    /// An NVIDIA GPU, by minor, UUID or bus id; may be repeated
+    #[arg(long, value_name = "G", group = "devices")]
+    pub(crate) gpu: Vec<String>,
+    /// An RDMA NIC, by node (uverbs0) or ibdev (mlx5_0); may be repeated
+    #[arg(long, value_name = "U", group = "devices")]
+    pub(crate) uverbs: Vec<String>,
+    /// What the command may ask of a GPU: compute and utility (the default), graphics, video, all (those four), rdma, profiling, fabric-imex-mgmt. Of a NIC: verbs-query, verbs (the default), verbs-raw, verbs-devx
+    #[arg(long, value_name = "LIST")]
+    pub(crate) caps: Vec<Capabilities>,
+    /// Write each request, by name and with its verdict, to this file as JSON lines
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// When the command ends, report the capabilities that it needed. Without --caps, a GPU gets `all`
+    #[arg(long)]
+    audit: bool,
+    #[command(flatten)]
+    pub(crate) tables: TableOptions,
+    /// Check each verb and then let it run, sealed or not, as a kernel before Linux 6.10 must. The risk: a hostile program can change a verb after the check, and so use its NICs as if it had every capability
+    #[arg(long)]
+    allow_unsealed: bool,
+    /// Have UC queues need verbs-raw, so that tests have a queue to deny on soft-RoCE
+    #[arg(long, hide = true)]
+    privileged_uc: bool,
+    /// Trap no ioctl, as in a container that lacks the seccomp profile; a GPU can then only be queried, and every verb is refused
+    #[arg(long)]
+    cuse_only: bool,
+    /// Write the lease's manifest to this file, before the command starts
+    #[arg(long, value_name = "FILE")]
+    save_manifest: Option<PathBuf>,
+    /// A manifest, whose names the devices get. Without --gpu or --uverbs, its own devices are taken
+    #[arg(long, value_name = "FILE", group = "devices")]
+    restore: Option<PathBuf>,
+    /// The command and its arguments
+    #[arg(last = true, required_unless_present_any = ["dry_run", "images"], value_name = "CMD")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    pub(crate) restoring: RestoreOptions,
+}
 
 pub(crate) fn require_root() -> Result<()> {
     ensure!(
-        nix::unistd::geteuid().is_root() && mounts::may_mount(),
+        launch::privileges::is_root(),
         "cused run needs root, to make devices and mounts; `sysfsd run` shows the same /sys without it"
     );
     Ok(())

@@ -17,6 +17,7 @@ use rustix::process::{WaitOptions, wait};
 
 use crate::mounts;
 use crate::process::{self, Child};
+use crate::procfs::Task;
 
 /// The exit status when gpugate itself fails, as with `env` and `docker run`.
 pub const FAILED: u8 = 125;
@@ -186,19 +187,10 @@ fn end_descendants() {
 }
 
 fn children() -> Vec<Pid> {
-    let own = getpid().to_string();
+    let own = Task(getpid().as_raw());
     // The pids in another namespace's /proc mean other processes here.
-    if !fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == own.as_str()) {
+    if !fs::read_link("/proc/self").is_ok_and(|link| link.to_str() == Some(&own.0.to_string())) {
         return Vec::new();
     }
-    let child = |entry: io::Result<fs::DirEntry>| {
-        let entry = entry.ok()?;
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // The name comes before the parent's pid, and may hold anything.
-        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        (str::from_utf8(after_name).ok()?.split_whitespace().nth(1)? == own)
-            .then(|| Pid::from_raw(pid))
-    };
-    fs::read_dir("/proc").into_iter().flatten().filter_map(child).collect()
+    Task::all().filter(|it| it.parent() == Some(own)).map(|it| Pid::from_raw(it.0)).collect()
 }

@@ -1,12 +1,24 @@
-//! Linux capabilities.
+//! Linux capabilities, and what else root has.
 
 use std::io;
 
 use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{
     CapabilitySet as Set, CapabilitySets, capabilities, remove_capability_from_bounding_set,
     set_capabilities,
 };
+
+/// Whether this process is root, and may mount.
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root() && crate::mounts::may_mount()
+}
+
+/// Lets this process hold as many descriptors as its hard limit allows.
+pub fn raise_file_limit() -> io::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+}
 
 /// Gives up all others for good, so that not even an exec brings them back.
 pub fn keep_only(wanted: Set) -> io::Result<()> {

@@ -3,7 +3,6 @@
 use anyhow::{Context, Result};
 use launch::seccomp::{self, Action, Rule};
 use nix::errno::Errno;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 
 const FORBID: Action = Action::Refuse(Errno::EPERM);
@@ -31,8 +30,7 @@ const FORBIDDEN: &[libc::c_long] = &[
 
 /// Keeps only these capabilities and Unix sockets, for this thread and all that it starts.
 pub fn confine(kept: CapabilitySet) -> Result<()> {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    launch::privileges::raise_file_limit()?;
     launch::privileges::keep_only(kept).context("cannot drop capabilities")?;
     rustix::thread::set_no_new_privs(true)?;
     let sockets = [

@@ -94,12 +94,14 @@ pub fn forget(name: &str) {
     let _ = sd_notify::notify(&[NotifyState::FdStoreRemove, NotifyState::FdName(name)]);
 }
 
-/// Does `chore` every second or so for good, and feeds the watchdog whenever that returns.
+/// Does `chore` every second or so for good. Whenever that returns, it gives back free memory and
+/// feeds the watchdog.
 pub fn keep_watch(mut chore: impl FnMut()) -> ! {
     let second = Duration::from_secs(1);
     let pause = sd_notify::watchdog_enabled().map_or(second, |limit| second.min(limit / 3));
     loop {
         chore();
+        launch::heap::trim();
         let _ = sd_notify::notify(&[NotifyState::Watchdog]);
         thread::sleep(pause);
     }

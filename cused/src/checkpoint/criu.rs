@@ -13,6 +13,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use launch::process::before_exec;
+use launch::procfs::Task;
 use launch::seccomp::Program;
 use nix::unistd::Pid;
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
@@ -21,7 +22,7 @@ use rustix::thread::{ThreadNameSpaceType as Namespaces, move_into_thread_name_sp
 use topology::remap::{JobRecord, Manifest};
 
 use super::reattach::reattach;
-use super::running::{Process, Running};
+use super::running::Running;
 
 /// More than CRIU starts while it probes the kernel.
 const SPARE_PIDS: u32 = 200;
@@ -70,7 +71,7 @@ fn absolute(dir: &Path) -> Result<PathBuf> {
     Ok(dir)
 }
 
-fn pidfd(process: Process) -> Result<OwnedFd> {
+fn pidfd(process: Task) -> Result<OwnedFd> {
     let pid = rustix::process::Pid::from_raw(process.0).context("there is no such process")?;
     pidfd_open(pid, PidfdFlags::empty()).context("the job has ended")
 }
@@ -88,7 +89,7 @@ impl Dump {
     pub(super) fn prepare(dir: &Path, lease: &Running) -> Result<Self> {
         let dir = absolute(dir)?;
         criu("dump", &dir)?;
-        let roots: Vec<Process> = lease
+        let roots: Vec<Task> = lease
             .processes
             .iter()
             .copied()
@@ -175,7 +176,7 @@ impl Dump {
 }
 
 /// CRIU's name for a standard stream. Such files were opened outside the lease.
-fn stream(process: Process, fd: i32) -> Option<String> {
+fn stream(process: Task, fd: i32) -> Option<String> {
     let path = process.path(&format!("fd/{fd}"));
     let (link, file) = (fs::read_link(&path).ok()?, path.metadata().ok()?);
     if !link.is_absolute() {
@@ -260,9 +261,12 @@ impl Images {
         run(command, "restore", &self.dir)?;
         drop(inherited);
 
-        let keeper = Process(1);
-        let job: Vec<Process> =
-            Process::all().filter(|&process| process != keeper && !process.is_zombie()).collect();
+        let keeper = Task(1);
+        let job: Vec<Task> = Task::all()
+            .filter(|&process| {
+                process != keeper && process.state().is_some_and(|state| state != 'Z')
+            })
+            .collect();
         let root = job
             .iter()
             .find(|process| process.parent() == Some(keeper))

@@ -6,19 +6,18 @@
 use std::os::fd::OwnedFd;
 
 use anyhow::Result;
+use launch::procfs::Task;
 use launch::seccomp::Program;
 
-use super::running::Process;
-
 #[cfg(not(target_arch = "x86_64"))]
-pub(super) fn reattach(_: Process, _: &Program, _: impl Fn(&OwnedFd) -> Result<()>) -> Result<()> {
+pub(super) fn reattach(_: Task, _: &Program, _: impl Fn(&OwnedFd) -> Result<()>) -> Result<()> {
     anyhow::bail!("that works only on x86-64 so far")
 }
 
 /// The process must be stopped, as must all others that could reach its memory or descriptors.
 #[cfg(target_arch = "x86_64")]
 pub(super) fn reattach(
-    process: Process,
+    process: Task,
     filter: &Program,
     listen: impl Fn(&OwnedFd) -> Result<()>,
 ) -> Result<()> {
@@ -36,7 +35,7 @@ pub(super) fn reattach(
     let pidfd =
         pidfd_open(Pid::from_raw(process.0).context("it has no pid")?, PidfdFlags::empty())?;
     // Gives false if the other threads' filters are no longer one with this thread's.
-    let install = |thread: Process, flags: u64| -> Result<bool> {
+    let install = |thread: Task, flags: u64| -> Result<bool> {
         let mut tracee = Tracee::seize(thread)?;
         let code = filter.to_bytes();
         let size = HEADER + code.len() as u64;

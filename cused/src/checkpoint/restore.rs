@@ -11,8 +11,8 @@ use topology::{Machine, Selection};
 
 use super::criu::Images;
 use super::records;
-use crate::RunOptions;
 use crate::nvidia::{self, Module};
+use crate::run::RunOptions;
 
 const HEADING: &str = "Restoring";
 

@@ -1,11 +1,11 @@
 //! A running lease, as `/proc` shows it from outside.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use launch::procfs::Task;
 use rustix::fs::{MemfdFlags, memfd_create};
 use topology::remap::Manifest;
 
@@ -19,101 +19,47 @@ pub(crate) fn publish(manifest: &Manifest) -> Result<File> {
     Ok(file)
 }
 
-/// A process, by its pid in the namespace of this `/proc`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Process(pub(super) i32);
-
-fn numbered(dir: &Path) -> impl Iterator<Item = i32> + use<> {
-    fs::read_dir(dir)
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+/// Each of a process's descriptors, with what its link says.
+pub(super) fn files(process: Task) -> impl Iterator<Item = (i32, String)> {
+    process.descriptors().filter_map(move |fd| Some((fd, process.link(&format!("fd/{fd}"))?)))
 }
 
-impl Process {
-    pub(super) fn all() -> impl Iterator<Item = Self> {
-        numbered(Path::new("/proc")).map(Self)
-    }
-
-    pub(super) fn path(self, name: &str) -> PathBuf {
-        format!("/proc/{}/{name}", self.0).into()
-    }
-
-    pub(super) fn text(self, name: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
-    }
-
-    /// The value in a line of `status`, or of a file like it.
-    pub(super) fn field(self, file: &str, name: &str) -> Option<String> {
-        let text = self.text(file);
-        text.lines()
-            .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().to_owned()))
-    }
-
-    /// An id of `status` as its innermost pid namespace has it.
-    pub(super) fn inner(self, name: &str) -> Option<u32> {
-        self.field("status", name)?.split_whitespace().last()?.parse().ok()
-    }
-
-    pub(super) fn parent(self) -> Option<Self> {
-        self.field("status", "PPid")?.parse().ok().filter(|&pid| pid > 0).map(Self)
-    }
-
-    pub(super) fn is_zombie(self) -> bool {
-        self.field("status", "State").is_none_or(|state| state.starts_with('Z'))
-    }
-
-    pub(super) fn threads(self) -> impl Iterator<Item = Self> {
-        numbered(&self.path("task")).map(Self)
-    }
-
-    /// Each descriptor, with what its link says.
-    pub(super) fn files(self) -> impl Iterator<Item = (i32, String)> {
-        numbered(&self.path("fd")).filter_map(move |fd| {
-            Some((
-                fd,
-                fs::read_link(self.path(&format!("fd/{fd}"))).ok()?.to_string_lossy().into_owned(),
-            ))
-        })
-    }
-
-    fn pid_namespace(self) -> Option<PathBuf> {
-        fs::read_link(self.path("ns/pid")).ok()
-    }
+fn pid_namespace(process: Task) -> Option<String> {
+    process.link("ns/pid")
 }
 
 pub(super) struct Running {
     pub(super) manifest: Manifest,
-    pub(super) keeper: Process,
+    pub(super) keeper: Task,
     /// All of the job's.
-    pub(super) processes: Vec<Process>,
+    pub(super) processes: Vec<Task>,
 }
 
 impl Running {
     /// The lease of a `cused run`, or of any process of its job.
     pub(super) fn find(pid: i32) -> Result<Self> {
-        let own = fs::read_link("/proc/self/ns/pid").ok();
+        let own = pid_namespace(Task(std::process::id().cast_signed()));
         // Anyone can name a memfd so, and a job's root is root too.
-        let is_ours = |process: &Process| {
-            process.pid_namespace() == own
+        let is_ours = |&process: &Task| {
+            pid_namespace(process) == own
                 && process.path("").metadata().is_ok_and(|dir| dir.uid() == 0)
         };
         let link = format!("/memfd:{MANIFEST} (deleted)");
         let mut ancestors =
-            std::iter::successors(Some(Process(pid)), |process| process.parent()).filter(is_ours);
+            std::iter::successors(Some(Task(pid)), |process| process.parent()).filter(is_ours);
         let found = ancestors
-            .find_map(|process| Some((process, process.files().find(|file| file.1 == link)?.0)));
+            .find_map(|process| Some((process, files(process).find(|file| file.1 == link)?.0)));
         let Some((supervisor, fd)) = found else {
             bail!("process {pid} is neither a `cused run` nor part of its job");
         };
         let manifest = Manifest::from_json(&supervisor.text(&format!("fd/{fd}")))?;
-        let keeper = Process::all()
-            .find(|child| child.parent() == Some(supervisor) && child.pid_namespace() != own);
+        let keeper = Task::all()
+            .find(|&child| child.parent() == Some(supervisor) && pid_namespace(child) != own);
         let keeper = keeper
             .with_context(|| format!("the job of process {pid} has not started, or has ended"))?;
-        let inside = keeper.pid_namespace();
-        let processes = Process::all()
-            .filter(|&process| process != keeper && process.pid_namespace() == inside);
+        let inside = pid_namespace(keeper);
+        let processes =
+            Task::all().filter(|&process| process != keeper && pid_namespace(process) == inside);
         Ok(Self { manifest, keeper, processes: processes.collect() })
     }
 }

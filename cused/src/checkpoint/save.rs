@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use launch::procfs::Task;
 
 use super::criu::Dump;
-use super::running::{Process, Running};
+use super::running::{self, Running};
 
 /// How the files of a lease's devices, and those that come from them, show in `/proc`.
 const DEVICE_FILES: [&str; 4] =
@@ -57,10 +58,10 @@ pub(crate) fn save(options: &SaveOptions) -> Result<u8> {
 }
 
 /// The devices that a process has open or mapped, if any.
-fn holdings(process: Process) -> Option<String> {
+fn holdings(process: Task) -> Option<String> {
     let maps = process.text("maps");
     let mapped = maps.lines().filter_map(|line| line.split_whitespace().nth(5)).map(str::to_owned);
-    let files = process.files().map(|file| file.1).chain(mapped);
+    let files = running::files(process).map(|file| file.1).chain(mapped);
     let held: BTreeSet<String> =
         files.filter(|file| DEVICE_FILES.iter().any(|start| file.starts_with(start))).collect();
     (!held.is_empty()).then(|| {

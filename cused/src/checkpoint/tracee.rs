@@ -4,19 +4,18 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, bail};
+use launch::procfs::Task;
 use libc::user_regs_struct;
 use nix::errno::Errno;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
-use super::running::Process;
-
 const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
 /// If this is dropped and not released, the thread is fit only to be killed.
 pub(super) struct Tracee {
-    thread: Process,
+    thread: Task,
     memory: File,
     registers: user_regs_struct,
     signals: u64,
@@ -52,7 +51,7 @@ fn run_until(
 }
 
 impl Tracee {
-    pub(super) fn seize(thread: Process) -> Result<Self> {
+    pub(super) fn seize(thread: Task) -> Result<Self> {
         let pid = Pid::from_raw(thread.0);
         let options =
             libc::PTRACE_O_SUSPEND_SECCOMP | libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_EXITKILL;

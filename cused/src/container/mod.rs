@@ -69,11 +69,7 @@ impl Sandbox for Container<'_> {
             return Ok(());
         }
 
-        let trapped = self.worker.map(|_| self.lease);
-        let listener = seccomp::install(&profile::rules(trapped), profile::OTHER_ABIS)?;
-        if let Some((worker, listener)) = self.worker.zip(listener) {
-            worker.listen_to(&listener)?;
-        }
+        install_profile(self.worker.map(|worker| (self.lease, worker)))?;
         process::before_exec(command, self.cgroup.joiner()?);
         process::before_exec(command, privileges::drop_to_default);
         Ok(())
@@ -84,13 +80,20 @@ impl Sandbox for Container<'_> {
         let filter = seccomp::Program::new(&profile::rules(Some(self.lease)), profile::OTHER_ABIS);
         let job = images
             .restore(self.cgroup.joiner()?, &filter, |listener| worker.listen_to(listener))?;
-        seccomp::install(&profile::rules(None), profile::OTHER_ABIS)?;
+        install_profile(None)?;
         Ok(Some(job))
     }
 
     fn clean_up(&self) {
         self.cgroup.remove();
     }
+}
+
+/// Filters this process, and with a lease has its worker answer the trapped calls.
+pub(crate) fn install_profile(trapped: Option<(&Lease, &Worker)>) -> Result<()> {
+    let (lease, worker) = trapped.unzip();
+    let listener = seccomp::install(&profile::rules(lease), profile::OTHER_ABIS)?;
+    worker.zip(listener).map_or(Ok(()), |(worker, listener)| worker.listen_to(&listener))
 }
 
 /// Fails unless a container's devices can be limited here.

@@ -48,10 +48,7 @@ pub(crate) fn serve(options: &ServeOptions) -> Result<u8> {
     if options.check {
         return Ok(0);
     }
-    ensure!(
-        nix::unistd::geteuid().is_root() && launch::mounts::may_mount(),
-        "cused serve needs root, to make devices"
-    );
+    ensure!(launch::privileges::is_root(), "cused serve needs root, to make devices");
     let mut inherited = Inherited::start("cused", &config.run_dir)?;
     let requests = inherited.listen(&config.run_dir.join(SOCKET))?;
     let listeners = inherited.listen(&config.run_dir.join(seccomp_profile::SOCKET))?;

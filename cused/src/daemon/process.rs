@@ -4,6 +4,7 @@ use std::fs;
 use std::os::fd::OwnedFd;
 
 use anyhow::{Result, ensure};
+use launch::procfs::Task;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
@@ -28,10 +29,7 @@ fn ends_within(pidfd: &OwnedFd, seconds: i64) -> bool {
 impl Process {
     /// The one that has this pid now.
     pub(super) fn find(pid: i32) -> Option<Self> {
-        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-        // Its name, in brackets, may hold anything.
-        let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-        let started = after_name.split_whitespace().nth(19)?.parse().ok()?;
+        let started = Task(pid).started()?;
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
         Some(Self { pid, started, boot: boot.trim().to_owned() })
     }

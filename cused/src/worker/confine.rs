@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use launch::seccomp::{self, Action, Rule};
 use nix::errno::Errno;
-use rustix::process::{Gid, Resource, Rlimit, Uid, getrlimit, setrlimit};
+use rustix::process::{Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::over_cuse::WHICH_OPEN;
@@ -17,6 +17,7 @@ const FIRST_ID: u32 = 0x7f00_0000;
 const CALLS: &[libc::c_long] = &[
     libc::SYS_brk,
     libc::SYS_clock_gettime,
+    libc::SYS_clock_nanosleep,
     libc::SYS_close,
     libc::SYS_close_range,
     libc::SYS_exit,
@@ -64,7 +65,7 @@ const CALLS: &[libc::c_long] = &[
 
 /// For the control socket, which was bound beforehand.
 const SERVED_CALLS: &[libc::c_long] =
-    &[libc::SYS_accept4, libc::SYS_clock_nanosleep, libc::SYS_getsockopt, libc::SYS_setsockopt];
+    &[libc::SYS_accept4, libc::SYS_getsockopt, libc::SYS_setsockopt];
 
 /// Whose worker it is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,8 +76,7 @@ pub(super) enum Role {
 
 pub(super) fn confine(lease: &Lease, role: Role) -> Result<()> {
     // It holds a real file for each open of a node.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    launch::privileges::raise_file_limit()?;
     thread::set_name(c"cused-worker")?;
 
     // Only what it takes to read a caller's memory and look at its descriptors and seals.

@@ -45,7 +45,7 @@ impl<'a> Dispatcher<'a> {
     fn verb(&self, request: &Request<'_>) -> Outcome {
         // Over CUSE nothing runs in the caller, so a seal would cure no denial.
         let policy = if request.is_trapped() { self.policy } else { self.policy.unsealed() };
-        let memory = self.seals.memory(request.caller);
+        let memory = self.seals.memory(request.caller, request.space().map(|space| &space.sealed));
         let decision = capabilities::Driver::Verbs.apply(policy, request.ioctl, &memory);
         let (fate, outcome) = match decision.verdict {
             Verdict::InCaller if request.is_trapped() => (

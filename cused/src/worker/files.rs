@@ -15,7 +15,6 @@ use launch::mounts::Detached;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::{Mode, fstat, makedev};
-use nix::unistd::Pid;
 use rustix::fs::{FileType, Statx};
 use topology::DeviceNumber;
 
@@ -25,6 +24,9 @@ use super::porter::Porter;
 use crate::container::make_node;
 use crate::cuse::Handle;
 use crate::lease::{Device, Driver, Lease};
+
+/// Of those that are not promoted, for which the worker holds the real file.
+pub(super) const MAX_OPENS: usize = 4096;
 
 pub(super) struct RealFiles<'a> {
     devices: &'a [Device],
@@ -71,7 +73,7 @@ impl<'a> RealFiles<'a> {
         };
         for device in &lease.devices {
             files
-                .open_real(device, Caller(Pid::from_raw(0)), OFlag::O_RDWR)
+                .open_real(device, None, OFlag::O_RDWR)
                 .with_context(|| format!("cannot open the real /dev/{}", device.path))?;
         }
         Ok((files, child))
@@ -83,7 +85,13 @@ impl<'a> RealFiles<'a> {
         self.porter.as_ref().zip(nics.position(|one| one.node == device.node))
     }
 
-    fn open_real(&self, device: &Device, caller: Caller, flags: OFlag) -> Result<OwnedFd, Errno> {
+    /// A NIC is opened from the caller's network namespace.
+    pub(super) fn open_real(
+        &self,
+        device: &Device,
+        caller: Option<Caller>,
+        flags: OFlag,
+    ) -> Result<OwnedFd, Errno> {
         let flags = flags & OFlag::O_ACCMODE | OFlag::O_CLOEXEC;
         match self.porter_of(device) {
             Some((porter, nic)) => porter.open(nic, caller, flags),
@@ -97,8 +105,11 @@ impl<'a> RealFiles<'a> {
         caller: Caller,
         flags: OFlag,
     ) -> Result<Handle, Errno> {
-        let file = Arc::new(self.open_real(device, caller, flags)?);
+        let file = Arc::new(self.open_real(device, Some(caller), flags)?);
         let mut table = lock(&self.open);
+        if table.len() >= MAX_OPENS {
+            return Err(Errno::ENFILE);
+        }
         loop {
             let handle = Handle(
                 (self.next.fetch_add(1, Ordering::Relaxed) & i32::MAX).cast_unsigned().into(),

@@ -113,7 +113,7 @@ impl Journal {
         let Entry { request, name, needs, fate } = entry;
         let device = &request.device.path;
         let mut line = TraceLine {
-            thread: request.caller.0.as_raw(),
+            thread: request.caller.id(),
             device,
             request: name,
             ..TraceLine::default()

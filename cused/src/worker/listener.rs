@@ -6,10 +6,10 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Mutex;
 
 use capabilities::Ioctl;
+use launch::procfs::Task;
 use launch::seccomp::{self, Action, Rule};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::unistd::Pid;
 
 use super::caller::Caller;
 use super::dispatch::Outcome;
@@ -87,7 +87,7 @@ impl Listener {
                 Ok(_) => {
                     let [fd, number, argument, tag @ ..] = raw.data.args;
                     let (caller, ioctl) = (
-                        Caller(Pid::from_raw(raw.pid.cast_signed())),
+                        Caller(Task(raw.pid.cast_signed())),
                         Ioctl { number: number as u32, argument },
                     );
                     let (fd, tag) = (fd as RawFd, Some(tag).filter(|tag| tag[0] >> 32 == TAGGED));

@@ -20,12 +20,13 @@ mod over_cuse;
 mod over_seccomp;
 mod polls;
 mod porter;
+mod regulars;
 mod request;
 mod seals;
 mod served;
+#[cfg(feature = "bench")]
+pub(crate) mod stand_in;
 
-use std::io::{IoSlice, IoSliceMut};
-use std::mem::MaybeUninit;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -34,11 +35,7 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow};
 use launch::process::{self, Child};
-use rustix::net::{
-    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags,
-};
-use service::lock;
+use service::{lock, wire};
 
 use self::advice::Advice;
 pub(crate) use self::caller::has_thread_pidfds;
@@ -66,29 +63,37 @@ pub(crate) struct Worker {
 impl Worker {
     pub(crate) fn start(lease: &Lease, holdings: Holdings, journal: Journal) -> Result<Self> {
         let (files, porter) = RealFiles::new(lease)?;
+        // Ctrl-C is for the command, which may still need its devices to shut down.
+        let prepare = || process::hold_signals().map(drop);
+        let mut worker = Self::fork(lease, holdings, files, journal, prepare)?;
+        worker.porter = porter;
+        Ok(worker)
+    }
+
+    fn fork(
+        lease: &Lease,
+        holdings: Holdings,
+        files: RealFiles<'_>,
+        journal: Journal,
+        prepare: impl FnOnce() -> Result<()>,
+    ) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let (process, socket) = process::fork(ours, || {
-            // Ctrl-C is for the command, which may still need its devices to shut down.
-            process::hold_signals()?;
+            prepare()?;
             serve(lease, &holdings, files, journal, Role::Run, |_, listen| {
-                while let Some(listener) = receive_listener(&theirs)? {
-                    listen(listener)?;
+                while let Some((_, fds)) = wire::receive::<String>(&theirs)? {
+                    fds.into_iter().map(Listener::new).try_for_each(listen)?;
                 }
                 Ok(())
             })
         })?;
-        Ok(Self { process, socket, porter })
+        Ok(Self { process, socket, porter: None })
     }
 
     /// Hands over the listener of a seccomp filter.
     pub(crate) fn listen_to(&self, listener: &OwnedFd) -> Result<()> {
-        let fds = [listener.as_fd()];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(&fds));
-        net::sendmsg(&self.socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)
-            .context("the worker is gone")?;
-        Ok(())
+        // It needs no answer, as a read ends at the descriptor that it brings.
+        wire::send(&self.socket, &"listen", &[listener.as_fd()]).context("the worker is gone")
     }
 }
 
@@ -102,16 +107,6 @@ impl Drop for Worker {
         }
         let _ = self.porter.as_mut().map(std::process::Child::wait);
     }
-}
-
-fn receive_listener(socket: &UnixStream) -> Result<Option<Listener>> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
-    Ok(control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut fds) => fds.next().map(Listener::new),
-        _ => None,
-    }))
 }
 
 /// What all of the worker's threads use.
@@ -142,6 +137,7 @@ fn serve<'a>(
         advice: (role == Role::Served).then(Advice::new),
         threads: if lease.gpus.is_some() { crew::MAX_THREADS } else { 1 },
     };
+    launch::heap::trim();
     confine::confine(lease, role).context("the worker cannot confine itself")?;
 
     // The threads never return, so this leaves by exiting.

@@ -1,11 +1,13 @@
 //! The CUSE transport: opens, closes, and the ioctls of a container that lacks the profile.
 
 use anyhow::Context;
+use launch::procfs::Task;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 
 use super::caller::Caller;
 use super::dispatch::Outcome;
+use super::files::MAX_OPENS;
 use super::request::{Request, Transport};
 use super::{Shared, crew};
 use crate::cuse::{self, Channel, Operation, Reply};
@@ -26,10 +28,18 @@ pub(super) fn serve<'a>(channel: &'a Channel, device: &Device, shared: &Shared<'
             }
             _ => {}
         }
+        let caller = Caller(Task(message.thread.as_raw()));
         let reply = match message.operation {
-            Operation::Open { flags } => files
-                .open(device, Caller(message.thread), OFlag::from_bits_retain(flags))
-                .map(Reply::Opened),
+            Operation::Open { flags } => {
+                let opened = files.open(device, caller, OFlag::from_bits_retain(flags));
+                if opened == Err(Errno::ENFILE) {
+                    dispatcher.journal.log_denial(
+                        format_args!("open() of /dev/{}", device.path),
+                        format_args!("the lease has {MAX_OPENS} files open that are not promoted"),
+                    );
+                }
+                opened.map(Reply::Opened)
+            }
             Operation::Release(handle) => {
                 polls.forget(handle);
                 files.release(handle);
@@ -41,7 +51,7 @@ pub(super) fn serve<'a>(channel: &'a Channel, device: &Device, shared: &Shared<'
             // The others may be waiting for an answer to WHICH_OPEN.
             Operation::Ioctl(..) if is_last && !is_verbs => Err(Errno::EAGAIN),
             Operation::Ioctl(handle, ioctl) => {
-                let (transport, caller) = (Transport::Cuse(handle), Caller(message.thread));
+                let transport = Transport::Cuse(handle);
                 match dispatcher.dispatch(&Request { transport, files, device, caller, ioctl }) {
                     Outcome::Fail(errno) => Err(errno),
                     Outcome::Return(value) => Ok(Reply::Returned(value)),

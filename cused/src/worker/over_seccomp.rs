@@ -6,28 +6,28 @@ use nix::errno::Errno;
 use super::dispatch::Outcome;
 use super::files::Found;
 use super::listener::{Listener, Notification};
-use super::request::{Request, Transport};
+use super::regulars::Regulars;
+use super::request::{Request, Transport, Trap};
 use super::{Shared, crew};
 
 pub(super) fn serve(listener: &Listener, shared: &Shared<'_>) {
     let Shared { files, dispatcher, .. } = shared;
+    let regulars = Regulars::default();
     let handle = |call: &Notification| {
-        let Some(Found { device, .. }) = files.identify(&call.caller.stat(call.fd)?) else {
+        let Notification { caller, fd, ioctl, .. } = *call;
+        let regular = regulars.get(caller);
+        let file = regular.as_ref().map_or_else(|| caller.stat(fd), |it| it.stat(fd))?;
+        let Some(Found { device, is_promoted }) = files.identify(&file) else {
             // Letting it run would be a way in: dup2 could put a real file there first.
             dispatcher.journal.log_denial(
-                format_args!("ioctl {:#x}", call.ioctl.number),
+                format_args!("ioctl {:#x}", ioctl.number),
                 "the file is not one of this lease's devices",
             );
             return Err(Errno::ENOTTY);
         };
-        let transport = Transport::Seccomp(listener, call);
-        Ok(dispatcher.dispatch(&Request {
-            transport,
-            files,
-            device,
-            caller: call.caller,
-            ioctl: call.ioctl,
-        }))
+        let transport =
+            Transport::Seccomp(Trap { listener, call, regular: regular.as_deref(), is_promoted });
+        Ok(dispatcher.dispatch(&Request { transport, files, device, caller, ioctl }))
     };
     // An answer reaches only a thread that still waits, so a reused thread id gains nothing.
     crew::serve(

@@ -55,9 +55,14 @@ impl Porter {
         Ok((Self { socket: Mutex::new(socket), filesystems }, child))
     }
 
-    pub(super) fn open(&self, nic: usize, caller: Caller, flags: OFlag) -> Result<OwnedFd, Errno> {
+    pub(super) fn open(
+        &self,
+        nic: usize,
+        caller: Option<Caller>,
+        flags: OFlag,
+    ) -> Result<OwnedFd, Errno> {
         let socket = lock(&self.socket);
-        let request = Open { nic, thread: caller.0.as_raw(), flags: flags.bits() };
+        let request = Open { nic, thread: caller.map_or(0, Caller::id), flags: flags.bits() };
         let reply = wire::send(&socket, &request, &[]).and_then(|()| wire::receive(&socket));
         let ([errno], mut files): ([i32; 1], _) = reply.ok().flatten().ok_or(Errno::EIO)?;
         files.pop().ok_or(if errno == 0 { Errno::EMFILE } else { Errno::from_raw(errno) })

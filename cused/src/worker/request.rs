@@ -1,5 +1,6 @@
 //! An ioctl by either transport, and the real files behind the descriptors that it names.
 
+use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::thread;
@@ -7,12 +8,13 @@ use std::thread;
 use capabilities::Ioctl;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use rustix::fs::{AtFlags, Statx, StatxFlags, statx};
+use rustix::fs::Statx;
 
-use super::caller::{Caller, errno};
+use super::caller::{Caller, stat_at};
 use super::files::{Found, RealFiles};
 use super::listener::{Listener, Notification, Tag};
 use super::over_cuse::WHICH_OPEN;
+use super::regulars::{Regular, Space};
 use crate::cuse::Handle;
 use crate::lease::{Device, Driver};
 
@@ -20,7 +22,16 @@ use crate::lease::{Device, Driver};
 pub(super) enum Transport<'a> {
     /// With the open that it is made on.
     Cuse(Handle),
-    Seccomp(&'a Listener, &'a Notification),
+    Seccomp(Trap<'a>),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Trap<'a> {
+    pub(super) listener: &'a Listener,
+    pub(super) call: &'a Notification,
+    pub(super) regular: Option<&'a Regular>,
+    /// Whether its descriptor was the real file when it arrived.
+    pub(super) is_promoted: bool,
 }
 
 pub(super) struct Request<'a> {
@@ -32,31 +43,42 @@ pub(super) struct Request<'a> {
 }
 
 impl Request<'_> {
-    fn notification(&self) -> Option<&Notification> {
+    fn trap(&self) -> Option<Trap<'_>> {
         match self.transport {
             Transport::Cuse(_) => None,
-            Transport::Seccomp(_, call) => Some(call),
+            Transport::Seccomp(trap) => Some(trap),
         }
     }
 
     pub(super) fn is_trapped(&self) -> bool {
-        self.notification().is_some()
+        self.trap().is_some()
     }
 
     /// The descriptor that it is made on. CUSE does not say.
     pub(super) fn fd(&self) -> Option<RawFd> {
-        self.notification().map(|call| call.fd)
+        self.trap().map(|trap| trap.call.fd)
     }
 
     pub(super) fn tag(&self) -> Option<Tag> {
-        self.notification()?.tag
+        self.trap()?.call.tag
+    }
+
+    /// What is known of the caller's address space from earlier requests.
+    pub(super) fn space(&self) -> Option<&Space> {
+        self.trap()?.regular?.space.as_ref()
+    }
+
+    /// That address space, for writing.
+    pub(super) fn memory(&self) -> Result<Arc<File>, Errno> {
+        let kept = self.space().and_then(|space| space.memory.clone());
+        kept.map_or_else(|| self.caller.memory().map(Arc::new), Ok)
     }
 
     /// Succeeds if the caller's id has meant it and no other up to now. A caller of CUSE cannot
     /// even die until it is answered.
     pub(super) fn still_waits(&self) -> Result<(), Errno> {
         match self.transport {
-            Transport::Seccomp(listener, call) if !listener.is_pending(call) => Err(Errno::ESRCH),
+            Transport::Seccomp(trap) if !trap.listener.is_pending(trap.call) => Err(Errno::ESRCH),
             _ => Ok(()),
         }
     }
@@ -65,14 +87,16 @@ impl Request<'_> {
     pub(super) fn real_file(&self) -> Result<Arc<OwnedFd>, Errno> {
         match self.transport {
             Transport::Cuse(handle) => self.files.get(handle, self.device).ok_or(Errno::EBADF),
-            Transport::Seccomp(_, call) => self.resolve(call.fd, self.device),
+            Transport::Seccomp(Trap { call, is_promoted, .. }) => {
+                self.resolve(call.fd, &Found { device: self.device, is_promoted })
+            }
         }
     }
 
     /// Only sees to it that the caller has the real file.
     pub(super) fn promote_own(&self) -> Result<(), Errno> {
-        let fd = self.fd().ok_or(Errno::EOPNOTSUPP)?;
-        if self.is_promoted(fd)? { Ok(()) } else { self.resolve(fd, self.device).map(drop) }
+        let trap = self.trap().ok_or(Errno::EOPNOTSUPP)?;
+        if trap.is_promoted { Ok(()) } else { self.real_file().map(drop) }
     }
 
     fn is_promoted(&self, fd: RawFd) -> Result<bool, Errno> {
@@ -81,8 +105,8 @@ impl Request<'_> {
 
     /// The real file behind another of the caller's descriptors, if that is one of the lease's GPU devices.
     pub(super) fn named_file(&self, fd: RawFd) -> Option<Arc<OwnedFd>> {
-        let Found { device, .. } = self.files.identify(&self.caller.stat(fd).ok()?)?;
-        self.resolve(fd, Some(device).filter(|device| device.driver != Driver::Verbs)?).ok()
+        let found = self.files.identify(&self.caller.stat(fd).ok()?);
+        self.resolve(fd, &found.filter(|found| found.device.driver != Driver::Verbs)?).ok()
     }
 
     /// A file of the caller's that is none of the lease's devices.
@@ -112,12 +136,13 @@ impl Request<'_> {
     pub(super) fn give_file(&self, file: BorrowedFd<'_>) -> Result<RawFd, Errno> {
         match self.transport {
             Transport::Cuse(_) => Err(Errno::EOPNOTSUPP),
-            Transport::Seccomp(listener, call) => listener.add_fd(call, file, None, true),
+            Transport::Seccomp(trap) => trap.listener.add_fd(trap.call, file, None, true),
         }
     }
 
-    fn resolve(&self, fd: RawFd, device: &Device) -> Result<Arc<OwnedFd>, Errno> {
-        if self.is_promoted(fd)? {
+    fn resolve(&self, fd: RawFd, found: &Found<'_>) -> Result<Arc<OwnedFd>, Errno> {
+        let Found { device, is_promoted } = *found;
+        if is_promoted {
             return self.duplicate_real(self.caller, fd, device);
         }
         // Another of the caller's threads may be promoting the same descriptor.
@@ -137,8 +162,9 @@ impl Request<'_> {
         fd: RawFd,
         device: &Device,
     ) -> Result<Arc<OwnedFd>, Errno> {
-        let file = holder.duplicate(fd)?;
-        self.expect(&stat(&file)?, device, true)?;
+        let regular = self.trap().and_then(|trap| trap.regular).filter(|_| holder == self.caller);
+        let file = regular.map_or_else(|| holder.duplicate(fd), |it| it.duplicate(fd))?;
+        self.expect(&stat_at(&file, "")?, device, true)?;
         Ok(Arc::new(file))
     }
 
@@ -154,7 +180,7 @@ impl Request<'_> {
         let handle = self.which_open(fd, device)?;
         self.still_waits()?;
         let real = self.files.get(handle, device).ok_or(Errno::EBADF)?;
-        if let Transport::Seccomp(listener, call) = self.transport {
+        if let Some(Trap { listener, call, .. }) = self.trap() {
             fcntl(&real, FcntlArg::F_SETFL(flags))?;
             listener.add_fd(call, real.as_fd(), Some(fd), flags.contains(OFlag::O_CLOEXEC))?;
         }
@@ -174,7 +200,7 @@ impl Request<'_> {
             })?;
             let file = self.caller.duplicate(fd)?;
             // Another thread of the caller may have put something else there by now.
-            self.expect(&stat(&file)?, device, false)?;
+            self.expect(&stat_at(&file, "")?, device, false)?;
             // SAFETY: the file is our own node, and this request has no argument.
             let handle =
                 Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), WHICH_OPEN.into(), 0) })?;
@@ -188,8 +214,4 @@ impl Request<'_> {
                 .unwrap_or(Err(Errno::EIO))
         })
     }
-}
-
-fn stat(file: &OwnedFd) -> Result<Statx, Errno> {
-    statx(file, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE).map_err(errno)
 }

@@ -2,13 +2,10 @@
 //!
 //! That takes two seals. `mseal` ties an address to a file for the life of the address space, and
 //! a memfd's own seals fix what the file holds. Neither can be undone.
-//!
-//! Nothing is remembered from one request to the next. An exec gives the same thread id another
-//! address space, and no cheap test tells the two apart: a sibling may keep the old one alive.
 
-use std::cell::Cell;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail, ensure};
 use capabilities::Memory;
@@ -17,9 +14,13 @@ use rustix::fs::{MemfdFlags, Mode, OFlags, SealFlags, fcntl_get_seals, fstat, me
 use rustix::thread::CapabilitySet;
 
 use super::caller::Caller;
+use super::lock;
 
 /// What following a link in `/proc/PID/map_files` takes.
 pub(super) const CAPABILITY: CapabilitySet = CapabilitySet::CHECKPOINT_RESTORE;
+
+/// As many as the preload makes.
+const MAX_KNOWN: usize = 256;
 
 const CURE: &str = "or pass --allow-unsealed, with which a hostile program can race the filter";
 
@@ -59,14 +60,18 @@ impl Seals {
     }
 
     /// A caller's memory, for the length of one request.
-    pub(super) fn memory(&self, caller: Caller) -> SealedMemory<'_> {
-        SealedMemory { seals: self, caller, known: Cell::new((0, 0)) }
+    pub(super) fn memory<'a>(
+        &'a self,
+        caller: Caller,
+        kept: Option<&'a Sealed>,
+    ) -> SealedMemory<'a> {
+        SealedMemory { seals: self, caller, kept, own: Sealed::default() }
     }
 
     /// The bounds of the sealed mapping that holds `address`.
-    fn find(&self, Caller(thread): Caller, address: u64) -> Result<(u64, u64), &'static str> {
-        let smaps = File::open(format!("/proc/{thread}/smaps"))
-            .or(Err("the caller's mappings cannot be read"))?;
+    fn find(&self, caller: Caller, address: u64) -> Result<(u64, u64), &'static str> {
+        let smaps =
+            File::open(caller.0.path("smaps")).or(Err("the caller's mappings cannot be read"))?;
         // The kernel walks the page tables of each mapping that it prints, so ask for few at once.
         let Mapping { start, end, device, flags } =
             Mapping::find(BufReader::with_capacity(2048, smaps), address)
@@ -83,7 +88,7 @@ impl Seals {
         if device != self.memfds {
             return Err("its mapping is not of a memfd");
         }
-        let path = format!("/proc/{thread}/map_files/{start:x}-{end:x}");
+        let path = caller.0.path(&format!("map_files/{start:x}-{end:x}"));
         // With a lease on the file, a plain open would wait for its holder.
         let seals = rustix::fs::open(path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
             .and_then(fcntl_get_seals)
@@ -99,11 +104,16 @@ impl Seals {
     }
 }
 
+/// The bounds of the mappings that have been found sealed in one address space.
+#[derive(Default)]
+pub(super) struct Sealed(Mutex<Vec<(u64, u64)>>);
+
 pub(super) struct SealedMemory<'a> {
     seals: &'a Seals,
     caller: Caller,
-    /// The last mapping found sealed. A request's deciding bytes usually share one.
-    known: Cell<(u64, u64)>,
+    /// From earlier requests, if the address space is known to be the same.
+    kept: Option<&'a Sealed>,
+    own: Sealed,
 }
 
 impl Memory for SealedMemory<'_> {
@@ -112,11 +122,15 @@ impl Memory for SealedMemory<'_> {
     }
 
     fn sealed_bytes(&self, address: u64) -> Result<u64, &'static str> {
-        let (start, end) = self.known.get();
-        if !(start..end).contains(&address) {
-            self.known.set(self.seals.find(self.caller, address)?);
+        let mut known = lock(&self.kept.unwrap_or(&self.own).0);
+        if let Some((_, end)) = known.iter().find(|(start, end)| (*start..*end).contains(&address))
+        {
+            return Ok(end - address);
         }
-        Ok(self.known.get().1 - address)
+        let found = self.seals.find(self.caller, address)?;
+        known.truncate(MAX_KNOWN - 1);
+        known.push(found);
+        Ok(found.1 - address)
     }
 }
 

@@ -1,6 +1,9 @@
 // Makes one allowed request from pages that only look sealed, and prints each result.
 #include "request.h"
 
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
 #include <sys/shm.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -66,11 +69,41 @@ static void changes(int file) {
     fact("it could be changed", changed);
 }
 
+static void *wait_for_good(void *unused) {
+    for (;;) pause();
+    return unused;
+}
+
 // The same file at the same address, in an address space that never sealed it.
 static void left_over(const char *what, int file) {
     munmap(GENUINE + PAGE, PAGE);
+    MUST(pthread_create(&(pthread_t){0}, NULL, wait_for_good, NULL) == 0);
     MUST(map_before_ordinary(GENUINE, file, MAP_SHARED) == GENUINE);
     try(what, GENUINE);
+}
+
+static int keep_space(void *unused) { return wait_for_good(unused) != NULL; }
+
+static void *exec_again(void *program) {
+    try("genuine in a second thread", GENUINE);
+    execl(program, program, "after a second thread's exec", NULL);
+    exit(1);
+}
+
+// With a second thread, the worker remembers what is sealed. Either thread then makes an exec, while
+// another process keeps the old address space alive.
+static void exec_with_threads(char *program, void *(*second)(void *)) {
+    static char stack[1 << 16];
+    pthread_t thread;
+    pid_t child = fork();
+    if (child == 0) {
+        MUST(setpgid(0, 0) == 0 && clone(keep_space, stack + sizeof stack, CLONE_VM | SIGCHLD, NULL) > 0);
+        MUST(pthread_create(&thread, NULL, wait_for_good, NULL) == 0);
+        try("genuine beside a thread", GENUINE);
+        if (second) MUST(pthread_create(&thread, NULL, second, program) == 0), pause();
+        execl(program, program, "after an exec beside a thread", NULL);
+    }
+    MUST(waitpid(child, NULL, 0) == child && kill(-child, SIGKILL) == 0);
 }
 
 int main(int argc, char **argv) {
@@ -97,6 +130,8 @@ int main(int argc, char **argv) {
         _exit(1);
     }
     wait(NULL);
+    exec_with_threads(argv[0], NULL);
+    exec_with_threads(argv[0], exec_again);
     MUST(madvise(GENUINE, PAGE, MADV_DONTFORK) == 0);
     if (fork() == 0) return left_over("not inherited by a fork", FILE), 0;
     wait(NULL);

@@ -80,7 +80,7 @@ fn forged_pages_are_refused_and_the_log_says_why() {
         "its deciding attribute could change",
     ];
     let bare = sh(&format!("{BUILT}/forge")).ok();
-    assert_eq!(bare.matches(": ok\n").count(), 18, "{bare}");
+    assert_eq!(bare.matches(": ok\n").count(), 23, "{bare}");
     assert!(bare.contains("it could be changed: no\n"), "{bare}");
     let refuse = |line: &str| {
         if line.starts_with("genuine") { line.into() } else { line.replace(": ok", ": EPERM") }

@@ -58,7 +58,7 @@ impl Clients {
                 })
             };
             let hint = lock(&self.hints).get(&client).copied();
-            let own = std::iter::once_with(|| request.caller.descriptors()).flatten();
+            let own = std::iter::once_with(|| request.caller.0.descriptors()).flatten();
             let promoted = hint.into_iter().chain(own.map(|fd| (request.caller, fd)));
             let mut candidates = (request.device.driver == CONTROL)
                 .then(|| target.clone())
@@ -91,7 +91,7 @@ impl Clients {
 
     pub(super) fn remember(&self, client: u32, request: &Request<'_>) {
         // The thread may end long before its process does.
-        let Some(hint) = request.caller.process().zip(request.fd()) else { return };
+        let Some(hint) = request.caller.0.leader().map(Caller).zip(request.fd()) else { return };
         let mut hints = lock(&self.hints);
         if hints.len() >= MAX_HINTS {
             hints.retain(|_, (holder, fd)| holder.stat(*fd).is_ok());

@@ -41,8 +41,7 @@ impl<'a> Forwarder<'a> {
         node: Node,
         journal: &Journal,
     ) -> Result<Outcome, Errno> {
-        // Unlike a thread id, this file never comes to mean another process.
-        let memory = request.caller.memory()?;
+        let memory = request.memory()?;
         let decision = self.filter.decide(node, request.ioctl, &request.caller);
         let record = |fate| {
             journal.record(&Entry {
