@@ -1,10 +1,12 @@
 //! The `sysfsd` command line.
 
 mod check;
+mod diff;
 mod mount;
 mod nvml;
 mod report;
 mod run;
+mod show;
 mod source;
 mod trial;
 
@@ -13,13 +15,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use service::config::ServeOptions;
 use sysfsd::daemon;
-use topology::survey::Survey;
 use topology::{Machine, PRESETS, Preset};
 
-use crate::source::{Devices, SOURCE_HELP, WhatIf};
+use crate::source::{Changes, SOURCE_HELP};
 
 /// Serves a /sys that holds only the GPUs and RDMA NICs that you name, and shows what NCCL makes of
 /// any machine.
@@ -68,15 +69,8 @@ enum Action {
     Show {
         #[arg(help = SOURCE_HELP, default_value = "/sys")]
         source: PathBuf,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-        /// Print a picture
-        #[arg(long, conflicts_with = "json")]
-        svg: bool,
-        /// Write to a file; a name that ends in .json or .svg picks the form
-        #[arg(short, long, value_name = "FILE", default_value = "-", hide_default_value = true)]
-        output: PathBuf,
+        #[command(flatten)]
+        options: show::Options,
         #[command(flatten)]
         changes: Changes,
     },
@@ -94,21 +88,7 @@ enum Action {
         changes: Changes,
     },
     /// List what changed between two machines. Exits with 1 if anything did.
-    Diff {
-        #[arg(help = SOURCE_HELP)]
-        before: PathBuf,
-        /// The same, for the other machine
-        after: PathBuf,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-        /// Compare UUIDs and GUIDs too, which differ between any two nodes
-        #[arg(long)]
-        identities: bool,
-        /// Compare every PCI function, not only GPUs, NICs and their switches
-        #[arg(long)]
-        all_pci: bool,
-    },
+    Diff(diff::Options),
     /// Run real NCCL's init on a machine, and print its rings and trees. Needs no GPU and no root.
     #[command(after_help = "NCCL_* settings in the environment are passed on.")]
     Nccl {
@@ -132,25 +112,6 @@ enum Action {
     /// Write the man pages and shell completions into a directory
     #[command(hide = true)]
     Manual { dir: PathBuf },
-}
-
-#[derive(Args)]
-struct Changes {
-    #[command(flatten)]
-    devices: Devices,
-    #[command(flatten)]
-    what_if: WhatIf,
-}
-
-impl Changes {
-    /// For serving, which needs nothing from NVML.
-    fn load(&self, source: &Path) -> Result<Machine> {
-        source::load(source, &self.devices, &self.what_if, &[])
-    }
-
-    fn examine(&self, source: &Path) -> Result<Machine> {
-        source::load(source, &self.devices, &self.what_if, &source::probe(source))
-    }
 }
 
 fn capture(machine: &Machine, output: &Path) -> Result<u8> {
@@ -187,7 +148,7 @@ impl Action {
     fn status_on_failure(&self) -> u8 {
         match self {
             Self::Run { .. } => launch::FAILED,
-            Self::Check { .. } | Self::Diff { .. } => 2,
+            Self::Check { .. } | Self::Diff(_) => 2,
             _ => 1,
         }
     }
@@ -205,23 +166,7 @@ impl Action {
             Self::Mount { source, dir, changes } => {
                 mount::mount(source::view(changes.load(&source)?), &dir)
             }
-            Self::Show { source, json, svg, output, changes } => {
-                let machine = changes.examine(&source)?;
-                source::log_warnings(&machine);
-                let survey = Survey::of(&machine.snapshot, changes.devices.all_pci);
-                let ends_in = |end: &str| {
-                    !json
-                        && !svg
-                        && output.extension().is_some_and(|it| it.eq_ignore_ascii_case(end))
-                };
-                let title = source.file_name().unwrap_or(source.as_os_str()).to_string_lossy();
-                let text = match (json || ends_in("json"), svg || ends_in("svg")) {
-                    (true, _) => report::json(&survey)?,
-                    (_, true) => report::svg::draw(&title, &survey),
-                    _ => report::machine::describe(&title, &survey),
-                };
-                report::write(&output, &text).map(|()| 0)
-            }
+            Self::Show { source, options, changes } => show::show(&source, &changes, &options),
             Self::Check { source, json, strict, changes } => {
                 let is_narrowed = changes.devices.names_any();
                 check::check(
@@ -232,31 +177,7 @@ impl Action {
                     strict,
                 )
             }
-            Self::Diff { before, after, json, identities, all_pci } => {
-                let changes =
-                    Changes { devices: Devices::all(all_pci), what_if: WhatIf::default() };
-                let machines = [changes.examine(&before)?, changes.examine(&after)?];
-                for (source, machine) in [before, after].iter().zip(&machines) {
-                    let name = source.display();
-                    machine
-                        .snapshot
-                        .assumed()
-                        .iter()
-                        .for_each(|what| tracing::info!("{name}: assumed: {what}"));
-                }
-                let changes = topology::diff(
-                    &machines[0].snapshot,
-                    &machines[1].snapshot,
-                    all_pci,
-                    identities,
-                );
-                report::print(&if json {
-                    report::json(&changes)?
-                } else {
-                    report::findings::changes(&changes)
-                })?;
-                Ok(u8::from(!changes.is_empty()))
-            }
+            Self::Diff(options) => diff::diff(&options),
             Self::Nccl { source, options, changes } => {
                 trial::run(&source, changes.examine(&source)?, &options)
             }
@@ -276,6 +197,7 @@ impl Action {
 }
 
 fn main() -> ExitCode {
+    launch::heap::keep_small();
     launch::logging::init("sysfsd");
     let action = Cli::parse().command;
     let on_failure = action.status_on_failure();

@@ -13,7 +13,7 @@ pub(crate) const SOURCE_HELP: &str = "A preset, NCCL's or hwloc's XML, a snapsho
 const DEVICES: &str = "Devices (naming none means all)";
 const WHAT_IF: &str = "What if (each may be repeated)";
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(crate) struct Devices {
     /// A GPU, by minor, UUID or bus id; may be repeated
     #[arg(long, value_name = "G", help_heading = DEVICES)]
@@ -27,17 +27,13 @@ pub(crate) struct Devices {
 }
 
 impl Devices {
-    pub(crate) fn all(all_pci: bool) -> Self {
-        Self { gpu: Vec::new(), uverbs: Vec::new(), all_pci }
-    }
-
     pub(crate) fn names_any(&self) -> bool {
         !self.gpu.is_empty() || !self.uverbs.is_empty()
     }
 }
 
 #[derive(Args, Default)]
-pub(crate) struct WhatIf {
+struct WhatIf {
     /// Take a NIC's ports down, or one of them: mlx5_0, mlx5_0:1
     #[arg(long, value_name = "NIC[:PORT]", help_heading = WHAT_IF)]
     port_down: Vec<String>,
@@ -57,17 +53,33 @@ pub(crate) fn is_own_sys(source: &Path) -> bool {
     source.canonicalize().is_ok_and(|path| path == Path::new("/sys") || path == Path::new("/"))
 }
 
-/// What NVML knows of the source's GPUs, if they are this machine's.
-pub(crate) fn probe(source: &Path) -> Vec<Gpu> {
-    if is_own_sys(source) { nvml::gpus() } else { Vec::new() }
+// A doc comment would become the help of each command that takes these flags.
+#[derive(Args)]
+pub(crate) struct Changes {
+    #[command(flatten)]
+    pub(crate) devices: Devices,
+    #[command(flatten)]
+    what_if: WhatIf,
 }
 
-pub(crate) fn load(
-    source: &Path,
-    devices: &Devices,
-    what_if: &WhatIf,
-    probed: &[Gpu],
-) -> Result<Machine> {
+impl Changes {
+    pub(crate) fn none(all_pci: bool) -> Self {
+        Self { devices: Devices { all_pci, ..Devices::default() }, what_if: WhatIf::default() }
+    }
+
+    /// For serving, which needs nothing from NVML.
+    pub(crate) fn load(&self, source: &Path) -> Result<Machine> {
+        load(source, self, &[])
+    }
+
+    /// With what NVML knows of the source's GPUs, if they are this machine's.
+    pub(crate) fn examine(&self, source: &Path) -> Result<Machine> {
+        load(source, self, &if is_own_sys(source) { nvml::gpus() } else { Vec::new() })
+    }
+}
+
+fn load(source: &Path, changes: &Changes, probed: &[Gpu]) -> Result<Machine> {
+    let Changes { devices, what_if } = changes;
     let selection = Selection::default().gpus(&devices.gpu).nics(&devices.uverbs);
     let selection = selection.without(&what_if.without).all_pci(devices.all_pci);
     let mut machine = topology::load_probed(source, &selection, probed)?;

@@ -1,6 +1,5 @@
 //! `sysfsd nccl`: real NCCL, with the view as its `/sys`.
 
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -11,9 +10,6 @@ use clap::{Args, value_parser};
 use launch::mounts::{self, Detached};
 use launch::{Job, Sandbox};
 use nccl::{Outcome, Trial};
-use nix::libc;
-use nix::sched::{CloneFlags, unshare};
-use rustix::net::{AddressFamily, SocketType, socket};
 use serde::Serialize;
 use sysfsd::{Mounts, View};
 use topology::survey::Survey;
@@ -129,22 +125,8 @@ impl Sandbox for Cluster<'_> {
         if !std::env::temp_dir().starts_with("/dev/shm") {
             Detached::tmpfs()?.attach("/dev/shm")?;
         }
-        unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace")?;
-        bring_loopback_up().context("cannot bring the loopback interface up")?;
+        launch::network::enter_private_namespace()?;
         self.trial.prepare(command);
         Ok(())
     }
-}
-
-#[allow(unsafe_code)]
-fn bring_loopback_up() -> Result<()> {
-    let socket = socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    let mut ifr_name = [0; libc::IFNAMSIZ];
-    ifr_name[..2].copy_from_slice(&b"lo".map(|byte| libc::c_char::from_ne_bytes([byte])));
-    let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP.try_into()? };
-    let request = libc::ifreq { ifr_name, ifr_ifru };
-    // SAFETY: the kernel only reads `request`, which is the type that this ioctl takes.
-    let result =
-        unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) };
-    Ok(nix::errno::Errno::result(result).map(drop)?)
 }

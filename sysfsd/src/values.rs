@@ -9,8 +9,12 @@ use fuser::{Errno, FileHandle, FopenFlags, ReplyData, ReplyOpen};
 use service::lock;
 use topology::Value;
 
+/// For each filesystem.
+const MAX_OPENS: usize = 4096;
+
 pub(crate) struct Values {
-    kept: Mutex<HashMap<FileHandle, Value>>,
+    /// Each open file has an entry, but one of an earlier process only once it is read.
+    kept: Mutex<HashMap<FileHandle, Option<Value>>>,
     next: AtomicU64,
 }
 
@@ -24,6 +28,12 @@ impl Values {
 
     pub(crate) fn open(&self, reply: ReplyOpen) {
         let handle = FileHandle(self.next.fetch_add(1, Ordering::Relaxed));
+        let mut kept = lock(&self.kept);
+        if kept.len() >= MAX_OPENS {
+            return reply.error(Errno::ENFILE);
+        }
+        kept.insert(handle, None);
+        drop(kept);
         reply.opened(handle, FopenFlags::FOPEN_DIRECT_IO);
     }
 
@@ -35,9 +45,9 @@ impl Values {
         read: impl FnOnce() -> Value,
     ) -> Value {
         let kept = lock(&self.kept).get(&handle).filter(|_| offset > 0).cloned();
-        kept.unwrap_or_else(|| {
+        kept.flatten().unwrap_or_else(|| {
             let value = read();
-            lock(&self.kept).insert(handle, value.clone());
+            lock(&self.kept).insert(handle, Some(value.clone()));
             value
         })
     }

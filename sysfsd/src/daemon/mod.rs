@@ -30,9 +30,11 @@ pub fn check(config: &Config) -> Result<()> {
 /// Serves until the process is ended. It runs its own program as `sysfsd assemble`.
 pub fn serve(config: &Config) -> Result<u8> {
     anyhow::ensure!(
-        nix::unistd::geteuid().is_root() && launch::mounts::may_mount(),
+        launch::privileges::is_root(),
         "sysfsd serve needs root, to mount; `sysfsd run` and `sysfsd mount` do not"
     );
+    // Where huge pages are the default, each thread's buffer and stack would take 2 MiB.
+    let _ = nix::sys::prctl::set_thp_disable(true);
     let mut inherited = Inherited::start("sysfsd", &config.run_dir)?;
     let socket = inherited.listen(&config.run_dir.join(SOCKET))?;
     let scrapes = metrics::listen(config.sysfsd.metrics);
