@@ -29,6 +29,8 @@
 #include <uvm_linux_ioctl.h>
 
 #define PAGE 4096
+/* The control that tests have the driver hold. */
+#define SLOW NV2080_CTRL_CMD_GPU_QUERY_COMPUTE_MODE_RULES
 #define NUMBER(escape, size) _IOC(_IOC_READ | _IOC_WRITE, NV_IOCTL_MAGIC, escape, size)
 #define ESCAPE(fd, escape, request) ioctl(fd, NUMBER(escape, sizeof(request)), &(request))
 #define REQUIRE(condition)                                                                 \
@@ -68,3 +70,4 @@ void await_file(const char *path);
 typedef void scenario(char **arguments);
 scenario use_memory, fail_exports, register_dma_buf, export_foreign, hold_client, share, use_imex;
 scenario name_gpus, get_round, storm, hold_up, await_event, be_restored, pin_page, hand_over;
+scenario touch, churn, hoard, babble, abandon;

@@ -9,6 +9,7 @@ static const struct {
 	{ "foreign", export_foreign }, { "hold", hold_client }, { "share", share }, { "imex", use_imex },
 	{ "gpus", name_gpus }, { "round", get_round }, { "storm", storm }, { "slow", hold_up },
 	{ "event", await_event }, { "restored", be_restored }, { "pin", pin_page }, { "hand", hand_over },
+	{ "touch", touch }, { "churn", churn }, { "hoard", hoard }, { "babble", babble }, { "abandon", abandon },
 };
 
 int main(int count, char **arguments)

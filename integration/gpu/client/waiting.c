@@ -5,8 +5,6 @@
 #include <signal.h>
 #include <sys/epoll.h>
 
-#define SLOW NV2080_CTRL_CMD_GPU_QUERY_COMPUTE_MODE_RULES
-
 static volatile sig_atomic_t handled;
 
 static void count_signal(int number)

@@ -4,7 +4,7 @@ use std::fs;
 
 use integration::{Running, sh};
 
-use crate::{CUSE_ONLY, JOURNAL, LEASE, count, four_gpus, quietly};
+use crate::{CUSE_ONLY, JOURNAL, LEASE, count, four_gpus, quietly, worker_of};
 
 const DENIED: &str = "control 0x20800130";
 
@@ -49,10 +49,6 @@ fn nor_does_a_denied_escape_class_function_or_uvm_ioctl() {
     assert_eq!(arrived(), [0; 4]);
     quietly("gpu-client round others");
     assert_eq!(arrived(), [1; 4]);
-}
-
-fn worker_of(lease: &Running) -> String {
-    quietly(&format!("pgrep -P {} -x cused-worker", lease.pid())).trim().to_owned()
 }
 
 #[test]

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod boundary;
+mod greed;
 mod memory;
 mod operators;
 mod programs;
@@ -11,7 +12,7 @@ mod waiting;
 
 use std::fs;
 
-use integration::sh;
+use integration::{Running, sh};
 
 const JOURNAL: &str = "/proc/driver/gpusim";
 const LEASE: &str = "cused run --gpu 1 --";
@@ -47,4 +48,8 @@ fn quietly(script: &str) -> String {
     let ran = sh(script).ends(0, &[]);
     assert_eq!(ran.stderr, "", "{script}");
     ran.stdout
+}
+
+fn worker_of(lease: &Running) -> String {
+    quietly(&format!("pgrep -P {} -x cused-worker", lease.pid())).trim().to_owned()
 }
