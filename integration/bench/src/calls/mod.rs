@@ -1,0 +1,141 @@
+//! System calls, each kind timed in a process of its own.
+
+#![allow(unsafe_code)]
+
+mod bare;
+mod requests;
+
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::os::fd::AsRawFd;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+
+use crate::scratch::Scratch;
+use crate::table::{ratio, seconds};
+use crate::timing::{medians, time};
+
+const FLOODERS: usize = 64;
+/// About as many as a job's set-up makes. The worker finds a process's first one last.
+const KINDS_OF_VERB: u16 = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Work {
+    Bare,
+    Forwarded,
+    Sealed,
+    SealedAlone,
+    Flood,
+    Mixed,
+    OtherIoctl,
+}
+
+/// A process that times its work once for each line that it is sent.
+pub(crate) struct Client(Child, Lines<BufReader<ChildStdout>>);
+
+impl Client {
+    pub(crate) fn argv(work: Work) -> Result<[String; 3]> {
+        let work = work.to_possible_value().context("it has no name")?.get_name().to_owned();
+        Ok([std::env::current_exe()?.display().to_string(), "client".to_owned(), work])
+    }
+
+    pub(crate) fn start(command: &mut Command) -> Result<Self> {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let output = BufReader::new(child.stdout.take().context("it has no output")?);
+        Ok(Self(child, output.lines()))
+    }
+
+    fn in_lease(work: Work) -> Result<Self> {
+        Self::start(
+            Command::new("cused").args(["stand-in", "580.65.06", "--"]).args(Self::argv(work)?),
+        )
+    }
+
+    pub(crate) fn sample(&mut self) -> Result<f64> {
+        writeln!(self.0.stdin.as_ref().context("it has no input")?)?;
+        Ok(self.1.next().context("a client has ended")??.parse()?)
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        // This closes its input first.
+        let _ = self.0.wait();
+    }
+}
+
+fn descriptor(variable: &str) -> Result<i32> {
+    Ok(std::env::var(variable).context("this is for `cused stand-in`")?.parse()?)
+}
+
+fn answer(times: u32, mut work: impl FnMut() -> Result<()>) -> Result<()> {
+    for _ in std::io::stdin().lines() {
+        println!("{}", time(times, &mut work)?);
+    }
+    Ok(())
+}
+
+pub(crate) fn client(work: Work) -> Result<()> {
+    // As every process that uses CUDA has.
+    if work != Work::SealedAlone {
+        thread::spawn(|| {
+            loop {
+                thread::park()
+            }
+        });
+    }
+    let null = std::fs::File::open("/dev/null")?;
+    match work {
+        Work::Bare => {
+            bare::start_loop()?;
+            answer(2000, || requests::control(null.as_raw_fd()))
+        }
+        Work::Forwarded | Work::Flood => {
+            let fd = descriptor("NVIDIACTL_FD")?;
+            for _ in 0..if work == Work::Flood { FLOODERS } else { 0 } {
+                thread::spawn(move || while requests::control(fd).is_ok() {});
+            }
+            answer(if work == Work::Flood { 1 } else { 2000 }, || requests::control(fd))
+        }
+        Work::Sealed | Work::SealedAlone => {
+            let fd = descriptor("UVERBS_FD")?;
+            (0..KINDS_OF_VERB).try_for_each(|kind| requests::verb(fd, kind))?;
+            answer(2000, || requests::verb(fd, 0))
+        }
+        Work::Mixed => answer(5000, requests::ordinary_calls),
+        Work::OtherIoctl => answer(20_000, || {
+            // SAFETY: the argument is null, and this device takes no ioctl.
+            ensure!(unsafe { libc::ioctl(null.as_raw_fd(), libc::TCGETS, 0) } < 0);
+            Ok(())
+        }),
+    }
+}
+
+pub(crate) fn trapped(_: &Scratch) -> Result<()> {
+    let [program, arguments @ ..] = Client::argv(Work::Bare)?;
+    let mut bare = Client::start(Command::new(program).args(arguments))?;
+    let rows = [
+        (Work::Forwarded, "a forwarded ioctl", 1.3),
+        (Work::Sealed, "a sealed request", 3.0),
+        (Work::SealedAlone, "the same, in a process with one thread", 3.0),
+    ];
+    for (work, what, most) in rows {
+        let mut ours = Client::in_lease(work)?;
+        let times = medians(31, [&mut || ours.sample(), &mut || bare.sample()])?;
+        ratio(what, "a bare loop", times, most, seconds);
+    }
+
+    let (mut flooded, mut alone) =
+        (Client::in_lease(Work::Forwarded)?, Client::in_lease(Work::Forwarded)?);
+    let mut beside_flood = || {
+        let mut flood = Client::in_lease(Work::Flood)?;
+        flood.sample()?;
+        time(10, || flooded.sample().map(drop))
+    };
+    let times = medians(15, [&mut beside_flood, &mut || time(10, || alone.sample().map(drop))])?;
+    let work = format!("a forwarded ioctl, while another lease floods from {FLOODERS} threads");
+    ratio(&work, "alone", times.map(|time| time / 2000.0), 2.0, seconds);
+    Ok(())
+}

@@ -1,0 +1,26 @@
+//! What needs CUSE and a driver, and can be counted under emulation.
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::scratch::Scratch;
+use crate::table::{amount, mebibytes};
+
+pub(crate) fn counts(_: &Scratch) -> Result<()> {
+    let mut vm = Command::new("integration/vm");
+    vm.args(["--gpus", "1", "--", "integration/bench/in-guest"]).stderr(Stdio::inherit());
+    let output = vm.output().context("cannot run integration/vm")?;
+    ensure!(output.status.success(), "the guest has failed");
+    let output = String::from_utf8(output.stdout)?;
+    let figure = |name: &str| -> Result<f64> {
+        let found = output.lines().find_map(|line| line.strip_prefix(name));
+        Ok(found.with_context(|| format!("the guest gave no figure for {name}"))?.trim().parse()?)
+    };
+    let requests = |count| format!("{count} requests");
+    amount("1,000 more exchanges on mapped queues", figure("queues")?, 0.0, requests);
+    amount("a million more writes to mapped GPU memory", figure("memory")?, 0.0, requests);
+    amount("an idle worker with a GPU and a NIC: PSS", figure("worker")?, 4096.0, mebibytes);
+    amount("its porter", figure("porter")?, 4096.0, mebibytes);
+    Ok(())
+}
