@@ -46,11 +46,11 @@ impl TryFrom<String> for Wiring {
 }
 
 impl Wiring {
-    /// Shares out the NVLinks of one of `gpus`.
-    pub(crate) fn connect(self, gpu: &mut Gpu, nvlinks: u32, gpus: &[BusId]) {
-        let index = gpus.iter().position(|&id| id == gpu.bus_id).unwrap_or(0);
+    /// Shares out the NVLinks of the GPU at `index` in `gpus`.
+    pub(crate) fn connect(self, gpu: &mut Gpu, nvlinks: u32, index: usize, gpus: &[BusId]) {
         let peers: Vec<Option<BusId>> = match self {
             Self::NvSwitch => vec![None],
+            Self::Mesh if gpus.len() - 1 > nvlinks as usize => Vec::new(),
             Self::Mesh => gpus.iter().filter(|&&id| id != gpu.bus_id).map(|&id| Some(id)).collect(),
             Self::Pairs => gpus.get(index ^ 1).map(|&id| Some(id)).into_iter().collect(),
             Self::None => Vec::new(),
@@ -71,7 +71,7 @@ pub(crate) fn gpus(facts: &mut Facts, inventory: &Inventory) {
         gpus.iter().filter(|gpu| id_of(gpu).0 == NVIDIA).map(|gpu| gpu.bus_id).collect();
     let has_nvswitch = inventory.functions.values().any(|function| function.role == Role::NvSwitch);
 
-    for gpu in gpus.iter_mut().filter(|gpu| id_of(gpu).0 == NVIDIA) {
+    for (index, gpu) in gpus.iter_mut().filter(|gpu| id_of(gpu).0 == NVIDIA).enumerate() {
         let id = id_of(gpu);
         if gpu.compute_capability.is_none() {
             gpu.compute_capability = id.compute_capability().or_else(|| {
@@ -97,7 +97,7 @@ pub(crate) fn gpus(facts: &mut Facts, inventory: &Inventory) {
         if part.nvlinks > 0 {
             facts.assume(format!("each {} has {how}", part.name));
         }
-        wiring.connect(gpu, part.nvlinks, &nvidia);
+        wiring.connect(gpu, part.nvlinks, index, &nvidia);
         gpu.c2c = gpu.c2c.or(part.c2c());
     }
     facts.gpus = gpus;

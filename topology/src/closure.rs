@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::error::Result;
 use crate::ids::{BusId, is_pci_root};
-use crate::inventory::{Class, Inventory, Role, parent_device};
+use crate::inventory::{Class, Inventory, Role};
 use crate::node::{Dir, Node};
 use crate::path;
 use crate::selection::Grant;
@@ -130,11 +130,7 @@ impl<S: Sysfs> Closure<'_, S> {
 
     /// The netdevs that share an ibdev's function, that its GIDs name, or that soft-RoCE runs on.
     fn netdevs_of(&self, ibdev: &str) -> Vec<String> {
-        let parent = parent_device(ibdev);
-        let siblings = self
-            .inventory
-            .of(Class::Netdev)
-            .filter(|netdev| parent.is_some() && parent_device(netdev.1) == parent);
+        let siblings = self.inventory.on_parent_of(ibdev, Class::Netdev);
         let mut names: Vec<&str> = siblings.map(|netdev| netdev.0).collect();
         if let Some(copy) = self.tree.dir(ibdev) {
             names.extend(copy.text("parent"));
@@ -316,12 +312,12 @@ impl<S: Sysfs> Closure<'_, S> {
 
 /// Whether a link names something that a device belongs to, which then comes along with it.
 pub(crate) fn is_owner(link: &str, target: &str) -> bool {
-    let parts: Vec<&str> = path::parts(target).collect();
+    let mut parts = path::parts(target);
     matches!(
-        (link, &parts[..]),
-        ("subsystem", ["bus" | "class", _])
-            | ("driver", ["bus", _, "drivers", _])
-            | ("module", ["module", _])
-            | ("iommu_group", ["kernel", "iommu_groups", _])
+        (link, [(); 5].map(|()| parts.next())),
+        ("subsystem", [Some("bus" | "class"), Some(_), None, ..])
+            | ("driver", [Some("bus"), _, Some("drivers"), Some(_), None])
+            | ("module", [Some("module"), Some(_), None, ..])
+            | ("iommu_group", [Some("kernel"), Some("iommu_groups"), Some(_), None, _])
     )
 }

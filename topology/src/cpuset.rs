@@ -1,6 +1,7 @@
 //! Sets of CPUs, in the kernel's two spellings.
 
 use std::collections::BTreeSet;
+use std::fmt::Write;
 
 use crate::inventory::number;
 use crate::node::Dir;
@@ -25,38 +26,65 @@ pub(crate) fn parse_mask(text: &str) -> Result<CpuSet, String> {
 }
 
 pub(crate) fn list(cpus: &CpuSet) -> String {
-    let range = |run: &[u32]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    let cpus = Vec::from_iter(cpus.iter().copied());
-    cpus.chunk_by(|a, b| a + 1 == *b).map(range).collect::<Vec<_>>().join(",")
+    let (mut text, mut cpus) = (String::new(), cpus.iter().copied().peekable());
+    while let Some(first) = cpus.next() {
+        let mut last = first;
+        while let Some(next) = cpus.next_if_eq(&(last + 1)) {
+            last = next;
+        }
+        let comma = if text.is_empty() { "" } else { "," };
+        let _ = match first == last {
+            true => write!(text, "{comma}{first}"),
+            false => write!(text, "{comma}{first}-{last}"),
+        };
+    }
+    text
+}
+
+/// The line of a mask of `total` bits, which is more than any of `cpus`.
+fn mask(cpus: &CpuSet, total: u32) -> Vec<u8> {
+    // From the end of the line: a newline, and then a comma after each eight digits.
+    let from_end = |cpu: u32| (1 + cpu / 4 + cpu / 32) as usize;
+    let mut line = vec![b'0'; from_end(total.max(1) - 1) + 1];
+    line.iter_mut().step_by(9).for_each(|comma| *comma = b',');
+    line[0] = b'\n';
+    for &cpu in cpus {
+        let digit = &mut line[from_end(cpu)];
+        let bits = char::from(*digit).to_digit(16).unwrap_or(0) | 1 << (cpu % 4);
+        *digit = b"0123456789abcdef"[bits as usize];
+    }
+    line.reverse();
+    line
 }
 
 /// A set as its two files spell it.
 #[derive(Clone)]
 pub(crate) struct Spelled {
-    mask: String,
-    list: String,
+    mask: Vec<u8>,
+    list: Vec<u8>,
 }
 
 impl Spelled {
-    /// The mask has `total` bits, which is more than any of `cpus`.
     pub(crate) fn new(cpus: &CpuSet, total: u32) -> Self {
-        let total = total.max(1) as usize;
-        let mut words = vec![0_u32; total.div_ceil(32)];
-        for &cpu in cpus {
-            words[cpu as usize / 32] |= 1 << (cpu % 32);
-        }
-        let word = |(index, word): (usize, &u32)| {
-            let digits = (total - 32 * index).min(32).div_ceil(4);
-            format!("{word:0digits$x}")
-        };
-        let mask = words.iter().enumerate().rev().map(word).collect::<Vec<_>>().join(",");
-        Self { mask, list: list(cpus) }
+        Self { mask: mask(cpus, total), list: (list(cpus) + "\n").into_bytes() }
     }
 
     pub(crate) fn write(&self, dir: &mut Dir, mask: &str, list: &str) {
-        dir.add_line(mask, &self.mask).add_line(list, &self.list);
+        dir.add_value(mask, Ok(self.mask.clone())).add_value(list, Ok(self.list.clone()));
+    }
+}
+
+#[test]
+fn a_set_is_spelled_as_the_kernel_does() {
+    for (cpus, total, mask, list) in [
+        (&[][..], 0, "0\n", "\n"),
+        (&[0, 1, 3, 4], 5, "1b\n", "0-1,3-4\n"),
+        (&[31], 32, "80000000\n", "31\n"),
+        (&[2, 30, 31, 32, 64], 65, "1,00000001,c0000004\n", "2,30-32,64\n"),
+    ] {
+        let set = CpuSet::from_iter(cpus.iter().copied());
+        let spelled = Spelled::new(&set, total);
+        assert_eq!((spelled.mask, spelled.list), (mask.into(), list.into()));
+        assert_eq!(parse_mask(mask), Ok(set));
     }
 }

@@ -19,7 +19,11 @@ pub struct BusId {
 impl BusId {
     /// Parses a directory name, which has only the kernel's spelling.
     pub(crate) fn from_name(name: &str) -> Option<Self> {
-        name.parse().ok().filter(|id: &Self| id.to_string() == name)
+        let (domain, rest) = name.as_bytes().split_last_chunk()?;
+        let is_spelled = matches!(rest, [b':', _, _, b':', _, _, b'.', _])
+            && matches!(domain, [_, _, _, _] | [b'1'..=b'f', _, _, _, _, ..])
+            && !name.bytes().any(|byte| byte.is_ascii_uppercase());
+        is_spelled.then(|| name.parse().ok())?
     }
 
     /// The bus's name in `class/pci_bus`.
@@ -69,7 +73,7 @@ impl FromStr for BusId {
 
 impl fmt::Display for BusId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{:02x}.{}", self.bus_name(), self.device, self.function)
+        write!(f, "{:04x}:{:02x}:{:02x}.{}", self.domain, self.bus, self.device, self.function)
     }
 }
 
@@ -118,5 +122,15 @@ impl DeviceNumber {
 impl fmt::Display for DeviceNumber {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.major, self.minor)
+    }
+}
+
+#[test]
+fn a_name_is_a_bus_id_only_in_the_kernels_spelling() {
+    for name in ["0000:1a:00.0", "10000:ff:1f.7", "ffffffff:00:00.0"] {
+        assert_eq!(BusId::from_name(name).unwrap().to_string(), name);
+    }
+    for name in ["1a:00.0", "0000:1A:00.0", "00000:1a:00.0", "000:1a:00.0", "0000:1:000.0", "é"] {
+        assert_eq!(BusId::from_name(name), None, "{name}");
     }
 }

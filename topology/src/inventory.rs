@@ -115,6 +115,22 @@ impl Inventory {
         self.devices.get(&(class, name.to_owned())).map(String::as_str)
     }
 
+    /// The names and directories of a class's devices that lie beside a class device.
+    pub(crate) fn beside(&self, device: &str, class: Class) -> impl Iterator<Item = (&str, &str)> {
+        let start = format!("{}/{}/", path::parent(path::parent(device)), class.name());
+        let later = self.spine.range(start.clone()..);
+        later.map_while(move |dir| Some((dir.strip_prefix(&start)?, dir.as_str())))
+    }
+
+    /// The same, but virtual devices have nothing to do with each other.
+    pub(crate) fn on_parent_of(
+        &self,
+        device: &str,
+        class: Class,
+    ) -> impl Iterator<Item = (&str, &str)> {
+        parent_device(device).map(|_| self.beside(device, class)).into_iter().flatten()
+    }
+
     pub(crate) fn function_at(&self, dir: &str) -> Option<(BusId, &Function)> {
         let id = BusId::from_name(path::name(dir))?;
         self.functions
@@ -149,8 +165,7 @@ impl Inventory {
         if let Some(name) = sysfs.line(&path::join(dir, "ibdev"))? {
             return Ok(Some(name));
         }
-        let mut siblings =
-            self.of(Class::Ibdev).filter(|ibdev| parent_device(ibdev.1) == parent_device(dir));
+        let mut siblings = self.beside(dir, Class::Ibdev);
         Ok(siblings.next().filter(|_| siblings.next().is_none()).map(|ibdev| ibdev.0.to_owned()))
     }
 

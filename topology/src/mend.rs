@@ -8,7 +8,7 @@ use crate::config_space::{Buses, Identity};
 use crate::error::Result;
 use crate::ids::BusId;
 use crate::inventory::{Class, Inventory, parent_device};
-use crate::node::{Dir, Value};
+use crate::node::{Dir, Node, Value};
 use crate::path;
 
 /// Undoes what archivers and editors do to a value.
@@ -55,12 +55,13 @@ pub(crate) fn tree(tree: &mut Dir) -> Result<()> {
     Ok(())
 }
 
-/// Gives a directory what makes it a device to libudev and NCCL.
+/// Gives a directory what makes it a device to libudev and NCCL. `parent` is above it.
 pub(crate) fn register(tree: &mut Dir, dir: &str, subsystem: &str, parent: Option<&str>) {
-    tree.make(dir).add_value("uevent", Ok(Vec::new()));
-    tree.add_link(&path::join(dir, "subsystem"), subsystem);
+    tree.make(subsystem);
+    let device = tree.make(dir);
+    device.add_value("uevent", Ok(Vec::new())).add("subsystem", Node::Link(subsystem.to_owned()));
     if let Some(parent) = parent {
-        tree.add_link(&path::join(dir, "device"), parent);
+        device.add("device", Node::Link(parent.to_owned()));
     }
 }
 
@@ -83,9 +84,10 @@ fn mend_function(tree: &mut Dir, id: BusId, dir: &str) {
     let bus = format!("{bridge}/pci_bus/{}", id.bus_name());
     register(tree, &bus, "class/pci_bus", Some(bridge));
     tree.make(bridge).add_value("uevent", Ok(Vec::new()));
+    let bus = tree.make(&bus);
     for (name, cpus) in affinity {
         if let Some(cpus) = cpus {
-            tree.make(&bus).add_line(name, cpus);
+            bus.add_line(name, cpus);
         }
     }
 }

@@ -1,6 +1,8 @@
 //! A sysfs in memory.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::fmt::{Display, Write};
 
 use nix::errno::Errno;
 
@@ -24,26 +26,26 @@ impl Attribute {
 
     /// A file with the mode that the kernel gives to that name, for sources that keep no modes.
     pub(crate) fn named(name: &str, value: Value) -> Self {
-        const WRITABLE: &[&str] = &[
-            "broken_parity_status",
-            "carrier",
-            "config",
-            "control",
-            "d3cold_allowed",
-            "driver_override",
-            "enable",
-            "flags",
-            "ifalias",
-            "msi_bus",
-            "mtu",
-            "node_desc",
-            "nr_hugepages",
-            "numa_node",
-            "sriov_numvfs",
-            "tx_queue_len",
-            "uevent",
-        ];
-        let mode = if WRITABLE.contains(&name) { 0o644 } else { Self::READ_ONLY };
+        let mode = match name {
+            "broken_parity_status"
+            | "carrier"
+            | "config"
+            | "control"
+            | "d3cold_allowed"
+            | "driver_override"
+            | "enable"
+            | "flags"
+            | "ifalias"
+            | "msi_bus"
+            | "mtu"
+            | "node_desc"
+            | "nr_hugepages"
+            | "numa_node"
+            | "sriov_numvfs"
+            | "tx_queue_len"
+            | "uevent" => 0o644,
+            _ => Self::READ_ONLY,
+        };
         Self { mode, value }
     }
 
@@ -87,11 +89,12 @@ impl Dir {
     /// The directory at `path`, made if need be. It replaces a file or link in its way.
     pub(crate) fn make(&mut self, path: &str) -> &mut Self {
         path::parts(path).fold(self, |dir, name| {
-            if !matches!(dir.0.get(name), Some(Node::Dir(_))) {
-                dir.0.insert(name.to_owned(), Node::Dir(Self::default()));
+            let node = dir.0.entry(name.to_owned()).or_insert(Node::Dir(Self::default()));
+            if !matches!(node, Node::Dir(_)) {
+                *node = Node::Dir(Self::default());
             }
-            match dir.0.get_mut(name) {
-                Some(Node::Dir(child)) => child,
+            match node {
+                Node::Dir(child) => child,
                 _ => unreachable!("made just above"),
             }
         })
@@ -100,17 +103,19 @@ impl Dir {
     /// Adds a node unless there is one already; directories are merged.
     pub(crate) fn add(&mut self, path: &str, node: Node) -> &mut Self {
         let (dir, name) = path::split(path);
-        let dir = self.make(dir);
-        match (dir.0.get_mut(name), node) {
-            (None, node) => _ = dir.0.insert(name.to_owned(), node),
-            (Some(Node::Dir(old)), Node::Dir(new)) => {
-                for (name, node) in new.0 {
-                    old.add(&name, node);
+        self.make(dir).merge(name.to_owned(), node);
+        self
+    }
+
+    fn merge(&mut self, name: String, node: Node) {
+        match self.0.entry(name) {
+            Entry::Vacant(vacant) => _ = vacant.insert(node),
+            Entry::Occupied(old) => {
+                if let (Node::Dir(old), Node::Dir(new)) = (old.into_mut(), node) {
+                    new.0.into_iter().for_each(|(name, node)| old.merge(name, node));
                 }
             }
-            _ => {}
         }
-        self
     }
 
     pub(crate) fn add_value(&mut self, path: &str, value: Value) -> &mut Self {
@@ -118,14 +123,14 @@ impl Dir {
     }
 
     /// Adds a file of one line.
-    pub(crate) fn add_line(&mut self, path: &str, line: impl std::fmt::Display) -> &mut Self {
-        self.add_value(path, Ok(format!("{line}\n").into_bytes()))
+    pub(crate) fn add_line(&mut self, path: &str, line: impl Display) -> &mut Self {
+        self.add_value(path, Ok(with_newline(line)))
     }
 
     /// Gives a file another line, or adds it.
-    pub(crate) fn set_line(&mut self, name: &str, line: impl std::fmt::Display) -> &mut Self {
+    pub(crate) fn set_line(&mut self, name: &str, line: impl Display) -> &mut Self {
         if let Some(Node::File(file)) = self.0.get_mut(name) {
-            file.value = Ok(format!("{line}\n").into_bytes());
+            file.value = Ok(with_newline(&line));
         }
         self.add_line(name, line)
     }
@@ -138,10 +143,17 @@ impl Dir {
 
     /// Visits this directory and all below it, in a stable order.
     pub(crate) fn walk<'a>(&'a self, path: &str, visit: &mut impl FnMut(&str, &'a Self)) {
+        self.walk_from(&mut path.to_owned(), visit);
+    }
+
+    fn walk_from<'a>(&'a self, path: &mut String, visit: &mut impl FnMut(&str, &'a Self)) {
         visit(path, self);
+        let length = path.len();
         for (name, node) in &self.0 {
             if let Node::Dir(dir) = node {
-                dir.walk(&path::join(path, name), visit);
+                path::push(path, name);
+                dir.walk_from(path, visit);
+                path.truncate(length);
             }
         }
     }
@@ -160,4 +172,11 @@ impl Dir {
             self.make(&dir).0.remove(&name);
         }
     }
+}
+
+fn with_newline(line: impl Display) -> Vec<u8> {
+    // Most lines fit, and the allocator would give no less.
+    let mut text = String::with_capacity(24);
+    let _ = writeln!(text, "{line}");
+    text.into_bytes()
 }

@@ -4,12 +4,24 @@
 pub(crate) const MAX_DEPTH: usize = 64;
 
 pub(crate) fn join(dir: &str, name: &str) -> String {
-    if dir.is_empty() { name.to_owned() } else { format!("{dir}/{name}") }
+    let mut path = String::with_capacity(dir.len() + 1 + name.len());
+    path.push_str(dir);
+    push(&mut path, name);
+    path
+}
+
+pub(crate) fn push(path: &mut String, name: &str) {
+    if !path.is_empty() {
+        path.push('/');
+    }
+    path.push_str(name);
 }
 
 /// The directory and the last part.
 pub(crate) fn split(path: &str) -> (&str, &str) {
-    path.rsplit_once('/').unwrap_or(("", path))
+    // Parts are short, and a pattern's searcher costs more to set up than to run.
+    let slash = path.bytes().rposition(|byte| byte == b'/');
+    slash.map_or(("", path), |at| (&path[..at], &path[at + 1..]))
 }
 
 pub(crate) fn parent(path: &str) -> &str {
@@ -20,8 +32,14 @@ pub(crate) fn name(path: &str) -> &str {
     split(path).1
 }
 
-pub(crate) fn parts(path: &str) -> impl Iterator<Item = &str> {
-    path.split('/').filter(|part| !part.is_empty())
+pub(crate) fn parts(mut path: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let rest = &path[path.bytes().position(|byte| byte != b'/')?..];
+        let part;
+        (part, path) =
+            rest.split_at(rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len()));
+        Some(part)
+    })
 }
 
 /// The directories above `path`, nearest first, without the root.
@@ -58,6 +76,9 @@ pub(crate) fn check(path: &str) -> Result<(), String> {
 /// the target's parent, so that the target's own name always appears.
 pub(crate) fn relative(dir: &str, target: &str) -> String {
     let shared = parts(dir).zip(parts(parent(target))).take_while(|(a, b)| a == b).count();
-    let up = parts(dir).skip(shared).map(|_| "..");
-    up.chain(parts(target).skip(shared)).collect::<Vec<_>>().join("/")
+    let up = parts(dir).skip(shared).count();
+    let down: usize = parts(target).take(shared).map(|part| part.len() + 1).sum();
+    let mut text = String::with_capacity(3 * up + target.len() - down);
+    text.extend(std::iter::repeat_n("../", up));
+    text + &target[down..]
 }

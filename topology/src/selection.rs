@@ -74,7 +74,7 @@ impl Selection {
         for name in &self.without {
             match find_device(sysfs, inventory, gpus, name)? {
                 Device::Gpu(id) => _ = grant.gpus.remove(&id),
-                Device::Ibdevs(names) => grant.ibdevs.retain(|ibdev| !names.contains(ibdev)),
+                Device::Ibdevs(names) => names.iter().for_each(|it| _ = grant.ibdevs.remove(it)),
             }
         }
         if self.names_none() && self.all_pci {
@@ -118,35 +118,46 @@ pub(crate) fn find_device(
     gpus: &[Gpu],
     name: &str,
 ) -> Result<Device> {
-    let on_function = inventory.of(Class::Ibdev).filter(|ibdev| {
+    if let Some(gpu) = gpu_called(gpus, name) {
+        return Ok(Device::Gpu(gpu));
+    }
+    if let Some(ibdev) = ibdev_called(sysfs, inventory, name)? {
+        return Ok(Device::Ibdevs(vec![ibdev]));
+    }
+    let ibdevs = || inventory.of(Class::Ibdev);
+    let on_function = ibdevs().filter(|ibdev| {
         inventory.function_of(ibdev.1).is_some_and(|(id, _)| name.parse() == Ok(id))
     });
     let on_function: Vec<String> = on_function.map(|ibdev| ibdev.0.to_owned()).collect();
-    match (find_gpu(gpus, name), find_ibdev(sysfs, inventory, name)) {
-        (Ok(gpu), _) => Ok(Device::Gpu(gpu)),
-        (_, Ok(ibdev)) => Ok(Device::Ibdevs(vec![ibdev])),
-        _ if !on_function.is_empty() => Ok(Device::Ibdevs(on_function)),
-        _ => {
-            let ibdevs = inventory.of(Class::Ibdev).map(|ibdev| ibdev.0.to_owned());
-            Err(missing(
-                "GPU or RDMA device",
-                name,
-                gpus.iter().map(Gpu::name).chain(ibdevs).collect(),
-            ))
-        }
+    if on_function.is_empty() {
+        let known = gpus.iter().map(Gpu::name).chain(ibdevs().map(|ibdev| ibdev.0.to_owned()));
+        return Err(missing("GPU or RDMA device", name, known.collect()));
     }
+    Ok(Device::Ibdevs(on_function))
+}
+
+/// `text` without `prefix`, in either case, if it starts so.
+fn without_prefix<'a>(text: &'a str, prefix: &str) -> &'a str {
+    let split = text.split_at_checked(prefix.len());
+    split.filter(|split| split.0.eq_ignore_ascii_case(prefix)).map_or(text, |split| split.1)
+}
+
+fn gpu_called(gpus: &[Gpu], name: &str) -> Option<BusId> {
+    let minor = without_prefix(name, "gpu").parse().ok().map(Minor);
+    let (bus_id, uuid) = (name.parse::<BusId>().ok(), without_prefix(name, "gpu-"));
+    let found = gpus.iter().find(|gpu| {
+        (minor.is_some() && gpu.minor == minor)
+            || bus_id == Some(gpu.bus_id)
+            || gpu
+                .uuid
+                .as_ref()
+                .is_some_and(|own| without_prefix(own, "gpu-").eq_ignore_ascii_case(uuid))
+    });
+    found.map(|gpu| gpu.bus_id)
 }
 
 fn find_gpu(gpus: &[Gpu], name: &str) -> Result<BusId> {
-    let (minor, bus_id) = (name.parse().ok().map(Minor), name.parse::<BusId>().ok());
-    let bare = |uuid: &str| uuid.to_ascii_lowercase().replacen("gpu-", "", 1);
-    let found = gpus.iter().find(|gpu| {
-        (minor.is_some() && gpu.minor == minor)
-            || gpu.name().eq_ignore_ascii_case(name)
-            || bus_id == Some(gpu.bus_id)
-            || gpu.uuid.as_deref().is_some_and(|uuid| bare(uuid) == bare(name))
-    });
-    found.map(|gpu| gpu.bus_id).ok_or_else(|| {
+    gpu_called(gpus, name).ok_or_else(|| {
         let known = gpus.iter().map(|gpu| match gpu.minor {
             Some(Minor(minor)) => format!("{minor} ({})", gpu.bus_id),
             None => gpu.bus_id.to_string(),
@@ -155,13 +166,17 @@ fn find_gpu(gpus: &[Gpu], name: &str) -> Result<BusId> {
     })
 }
 
-pub(crate) fn find_ibdev(sysfs: &impl Sysfs, inventory: &Inventory, name: &str) -> Result<String> {
+fn ibdev_called(sysfs: &impl Sysfs, inventory: &Inventory, name: &str) -> Result<Option<String>> {
     let node = name.strip_prefix("/dev/infiniband/").unwrap_or(name);
     let ibdev = match inventory.find(Class::Verbs, node) {
         Some(dir) => inventory.ibdev_of(sysfs, dir)?,
         None => Some(name.to_owned()),
     };
-    ibdev.filter(|ibdev| inventory.find(Class::Ibdev, ibdev).is_some()).ok_or_else(|| {
+    Ok(ibdev.filter(|ibdev| inventory.find(Class::Ibdev, ibdev).is_some()))
+}
+
+pub(crate) fn find_ibdev(sysfs: &impl Sysfs, inventory: &Inventory, name: &str) -> Result<String> {
+    ibdev_called(sysfs, inventory, name)?.ok_or_else(|| {
         let known = inventory.of(Class::Verbs).chain(inventory.of(Class::Ibdev));
         missing("RDMA device", name, known.map(|device| device.0.to_owned()).collect())
     })

@@ -34,16 +34,26 @@ pub(crate) trait Sysfs {
     }
 }
 
+impl Node {
+    fn kind(&self) -> Kind {
+        match self {
+            Self::Dir(_) => Kind::Dir,
+            Self::File(_) => Kind::File,
+            Self::Link(_) => Kind::Link,
+        }
+    }
+}
+
 impl Sysfs for Dir {
     fn list(&self, dir: &str) -> Result<Option<Listing>> {
-        let kind = |node: &Node| match node {
-            Node::Dir(_) => Kind::Dir,
-            Node::File(_) => Kind::File,
-            Node::Link(_) => Kind::Link,
-        };
         Ok(self
             .dir(dir)
-            .map(|dir| dir.0.iter().map(|(name, node)| (name.clone(), kind(node))).collect()))
+            .map(|dir| dir.0.iter().map(|(name, node)| (name.clone(), node.kind())).collect()))
+    }
+
+    fn names(&self, dir: &str, kind: Kind) -> Result<Vec<String>> {
+        let entries = self.dir(dir).into_iter().flat_map(|dir| &dir.0);
+        Ok(entries.filter(|entry| entry.1.kind() == kind).map(|entry| entry.0.clone()).collect())
     }
 
     fn attribute(&self, path: &str) -> Result<Option<Attribute>> {

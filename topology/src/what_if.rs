@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use crate::error::{Error, Result, bail};
 use crate::ids::BusId;
-use crate::inventory::{Class, parent_device};
+use crate::inventory::Class;
 use crate::link::Link;
 use crate::path;
 use crate::selection::{Device, find_device, find_ibdev};
@@ -132,11 +132,9 @@ impl Snapshot {
             dir.set_line("state", if up { ACTIVE } else { "1: DOWN" })
                 .set_line("phys_state", if up { "5: LinkUp" } else { "3: Disabled" });
             let index = port.parse::<u32>().ok().and_then(|port| port.checked_sub(1));
-            for (_, dir) in inventory.of(Class::Netdev) {
-                let is_beside =
-                    parent_device(dir).is_some() && parent_device(dir) == parent_device(ibdev);
+            for (_, dir) in inventory.on_parent_of(ibdev, Class::Netdev) {
                 let netdev = sys.make(dir);
-                if is_beside && netdev.text("dev_port").unwrap_or("0").parse().ok() == index {
+                if netdev.text("dev_port").unwrap_or("0").parse().ok() == index {
                     netdev
                         .set_line("operstate", if up { "up" } else { "down" })
                         .set_line("carrier", u8::from(up));

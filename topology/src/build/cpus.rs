@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use crate::cpuset::{self, CpuSet, Spelled};
 use crate::mend::register;
-use crate::node::Dir;
+use crate::node::{Dir, Node};
+use crate::path;
+
+const CPUS: &str = "devices/system/cpu";
+const NODES: &str = "devices/system/node";
 
 #[derive(Default)]
 pub(crate) struct NumaNode {
@@ -55,7 +59,7 @@ impl Cpus {
     }
 
     fn spell(&self, cpus: &CpuSet) -> Spelled {
-        Spelled::new(cpus, self.threads.keys().last().map_or(0, |last| last + 1))
+        Spelled::new(cpus, self.threads.last_key_value().map_or(0, |last| last.0 + 1))
     }
 
     /// The place of a function that is near `cpus`; by default, near those of its node.
@@ -72,14 +76,14 @@ impl Cpus {
     pub(crate) fn write(&self, sys: &mut Dir) {
         let all = cpuset::list(&self.threads.keys().copied().collect());
         for name in ["online", "possible", "present"] {
-            sys.make("devices/system/cpu").add_line(name, &all);
+            sys.make(CPUS).add_line(name, &all);
         }
-        sys.make("devices/system/cpu").add_line("offline", "").add_line("kernel_max", 8191);
+        sys.make(CPUS).add_line("offline", "").add_line("kernel_max", 8191);
         for name in ["online", "possible", "has_cpu", "has_memory", "has_normal_memory"] {
             let nodes =
                 self.nodes.iter().filter(|(_, node)| name != "has_cpu" || !node.cpus.is_empty());
             let nodes = cpuset::list(&nodes.map(|(&id, _)| id).collect());
-            sys.make("devices/system/node").add_line(name, nodes);
+            sys.make(NODES).add_line(name, nodes);
         }
 
         let mut cores = BTreeMap::<_, CpuSet>::new();
@@ -88,22 +92,30 @@ impl Cpus {
             cores.entry((thread.package, thread.core)).or_default().insert(cpu);
             packages.entry(thread.package).or_default().insert(cpu);
         }
-        let packages: BTreeMap<_, _> =
-            packages.iter().map(|(&id, cpus)| (id, self.spell(cpus))).collect();
+        let (cores, packages) = (self.spell_each(cores), self.spell_each(packages));
         for (&id, node) in &self.nodes {
-            self.write_node(sys, id, node);
-            for &cpu in &node.cpus {
-                let thread = self.threads[&cpu];
-                let core = self.spell(&cores[&(thread.package, thread.core)]);
-                write_cpu(sys, cpu, id, thread, [&core, &packages[&thread.package]]);
+            let at = format!("{NODES}/node{id}");
+            register(sys, &at, "bus/node", None);
+            self.write_node(sys.make(&at), id, node);
+            let all = sys.make(CPUS);
+            for cpu in &node.cpus {
+                let thread = self.threads[cpu];
+                let sets = [&cores[&(thread.package, thread.core)], &packages[&thread.package]];
+                write_cpu(all.make(&format!("cpu{cpu}")), &at, thread, sets);
             }
         }
+        sys.make("bus/cpu");
     }
 
-    fn write_node(&self, sys: &mut Dir, id: u32, node: &NumaNode) {
-        let at = format!("devices/system/node/node{id}");
-        register(sys, &at, "bus/node", None);
-        let dir = sys.make(&at);
+    fn spell_each<K: Ord>(&self, sets: BTreeMap<K, CpuSet>) -> BTreeMap<K, Spelled> {
+        sets.into_iter().map(|(key, cpus)| (key, self.spell(&cpus))).collect()
+    }
+
+    fn write_node(&self, dir: &mut Dir, id: u32, node: &NumaNode) {
+        for cpu in &node.cpus {
+            let target = format!("{CPUS}/cpu{cpu}");
+            dir.add(path::name(&target), Node::Link(target.clone()));
+        }
         self.spell(&node.cpus).write(dir, "cpumap", "cpulist");
         let distance = |other: &u32| {
             node.distances.get(other).unwrap_or(if *other == id { &10 } else { &21 }).to_string()
@@ -117,14 +129,11 @@ impl Cpus {
     }
 }
 
-fn write_cpu(sys: &mut Dir, cpu: u32, node: u32, thread: Thread, [core, package]: [&Spelled; 2]) {
-    let at = format!("devices/system/cpu/cpu{cpu}");
-    let node_dir = format!("devices/system/node/node{node}");
-    register(sys, &at, "bus/cpu", None);
-    sys.add_link(&format!("{at}/node{node}"), &node_dir)
-        .add_link(&format!("{node_dir}/cpu{cpu}"), &at);
-
-    let topology = sys.make(&at).add_line("online", 1).make("topology");
+fn write_cpu(dir: &mut Dir, node: &str, thread: Thread, [core, package]: [&Spelled; 2]) {
+    dir.add(path::name(node), Node::Link(node.to_owned()))
+        .add("subsystem", Node::Link("bus/cpu".to_owned()))
+        .add_value("uevent", Ok(Vec::new()));
+    let topology = dir.add_line("online", 1).make("topology");
     topology.add_line("core_id", thread.core).add_line("physical_package_id", thread.package);
     // Each set has an older name and a newer one, and readers use both.
     core.write(topology, "thread_siblings", "thread_siblings_list");

@@ -16,7 +16,7 @@ use crate::inventory::{Class, Role};
 use crate::link::Link;
 use crate::node::Dir;
 use crate::snapshot::{Facts, Snapshot};
-use crate::{assume, cpu, mend};
+use crate::{assume, cpu, mend, path};
 
 pub(crate) const BRIDGE: u32 = 0x06_0400;
 pub(crate) const GPU: u32 = 0x03_0200;
@@ -72,7 +72,7 @@ impl Builder {
     ) -> String {
         let at = format!("{parent}/{id}");
         if let Some(driver) = part.driver {
-            self.sys.add_link(&format!("{at}/driver"), &format!("bus/pci/drivers/{driver}"));
+            self.sys.add_link(&path::join(&at, "driver"), &path::join("bus/pci/drivers", driver));
         }
         if part.class == BRIDGE && part.id.0 == BROADCOM_SWITCHES {
             self.sys.make(SWITCH_LINKS);
@@ -84,10 +84,10 @@ impl Builder {
             ("subsystem_vendor", part.subsystem.0),
             ("subsystem_device", part.subsystem.1),
         ] {
-            dir.add_line(name, format!("{number:#06x}"));
+            dir.add_line(name, format_args!("{number:#06x}"));
         }
-        dir.add_line("class", format!("{:#08x}", part.class))
-            .add_line("revision", format!("{:#04x}", part.revision))
+        dir.add_line("class", format_args!("{:#08x}", part.class))
+            .add_line("revision", format_args!("{:#04x}", part.revision))
             .add_line("enable", 1);
         place.write(dir);
         if let Some(link) = link {

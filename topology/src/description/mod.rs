@@ -208,7 +208,9 @@ pub(crate) fn parse(text: &str) -> Result<Snapshot> {
     let (nvlinks, gpus) = (layout.nvlinks, &mut builder.facts.gpus);
     if let Some(wiring) = nvlink {
         let ids: Vec<_> = gpus.iter().map(|gpu| gpu.bus_id).collect();
-        gpus.iter_mut().zip(nvlinks).for_each(|(gpu, count)| wiring.connect(gpu, count, &ids));
+        for (index, (gpu, count)) in gpus.iter_mut().zip(nvlinks).enumerate() {
+            wiring.connect(gpu, count, index, &ids);
+        }
     }
     builder.set_gpudirect(gpudirect.or(Some(true)));
     builder.finish()

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use nix::errno::Errno;
 use serde::de::{self, MapAccess, Visitor};
@@ -87,7 +88,11 @@ fn as_text(bytes: &[u8]) -> Option<&str> {
 }
 
 fn errno_named(name: &str) -> Option<Errno> {
-    (1..256).map(Errno::from_raw).find(|errno| format!("{errno:?}") == name)
+    static NAMES: LazyLock<BTreeMap<String, Errno>> = LazyLock::new(|| {
+        let known = (1..256).map(Errno::from_raw).filter(|&errno| errno != Errno::UnknownErrno);
+        known.map(|errno| (format!("{errno:?}"), errno)).collect()
+    });
+    NAMES.get(name).copied()
 }
 
 impl Serialize for Entry {
@@ -125,9 +130,8 @@ impl TryFrom<Fields<String>> for Entry {
             (None, Some(digits), None, None) => {
                 Ok(hex::decode(digits).map_err(|error| format!("bad hex: {error}"))?)
             }
-            (None, None, Some(name), None) => {
-                Err(errno_named(&name).ok_or(format!("{name:?} is not an errno such as EINVAL"))?)
-            }
+            (None, None, Some(name), None) => Err(errno_named(&name)
+                .ok_or_else(|| format!("{name:?} is not an errno such as EINVAL"))?),
             (None, None, None, Some(target)) => {
                 return path::check(&target).map(|()| Self(Node::Link(target)));
             }
@@ -140,7 +144,7 @@ impl TryFrom<Fields<String>> for Entry {
             u16::from_str_radix(&mode, 8)
                 .ok()
                 .filter(|&bits| bits <= 0o777)
-                .ok_or(format!("{mode:?} is not a mode such as \"0644\""))
+                .ok_or_else(|| format!("{mode:?} is not a mode such as \"0644\""))
         })?;
         Ok(Self(Node::File(Attribute { mode, value })))
     }

@@ -13,7 +13,7 @@ use crate::catalog::Board;
 use crate::cpu::Cpu;
 use crate::gpu::Gpu;
 use crate::ids::BusId;
-use crate::inventory::{Class, Function, Role, parent_device};
+use crate::inventory::{Class, Function, Role};
 use crate::link::Link;
 use crate::node::Dir;
 use crate::path;
@@ -282,12 +282,8 @@ impl Snapshot {
         let ports = ports
             .into_iter()
             .flat_map(|ports| ports.0.keys().map(|number| (number, ports.dir(number))));
-        let mut nodes = self.inventory.of(Class::Verbs).filter(|node| {
-            parent_device(node.1) == parent_device(at)
-                && self
-                    .inventory
-                    .ibdev_of(&self.sys, node.1)
-                    .is_ok_and(|ibdev| ibdev.as_deref() == Some(name))
+        let mut nodes = self.inventory.beside(at, Class::Verbs).filter(|node| {
+            self.inventory.ibdev_of(&self.sys, node.1).is_ok_and(|it| it.as_deref() == Some(name))
         });
         Nic {
             name: name.to_owned(),

@@ -137,10 +137,11 @@ fn place_cpus(affinities: Vec<(Option<u32>, CpuSet)>, facts: &mut Facts) -> Cpus
     }
     let empty: Vec<u32> =
         cpus.nodes.iter().filter(|(_, node)| node.cpus.is_empty()).map(|(&id, _)| id).collect();
+    let mut unused = 0..;
     for node in empty {
         facts.assume(format!("a NUMA node without an affinity has {CPUS_PER_NODE} CPUs"));
-        let free =
-            (0..).filter(|cpu| !cpus.threads.contains_key(cpu)).take(CPUS_PER_NODE).collect();
+        let free = unused.by_ref().filter(|cpu| !cpus.threads.contains_key(cpu));
+        let free = free.take(CPUS_PER_NODE).collect();
         cpus.add(node, node, &free);
     }
     facts.assume("each NUMA node is a socket with 256 GiB, and each CPU is a core");

@@ -1,7 +1,11 @@
 //! A view as a filesystem sees it: inodes.
 
-use std::collections::{BTreeSet, HashMap};
+mod inodes;
 
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use self::inodes::Inodes;
 use crate::inventory::{Class, Role, parent_device};
 use crate::node::{Attribute, Dir, Node};
 use crate::snapshot::Snapshot;
@@ -18,14 +22,24 @@ impl InodeNumber {
 
     /// That of a path from the root, by FNV-1a. A mount outlasts an upgrade, so it never changes.
     pub fn of(path: &str) -> Self {
-        if path.is_empty() {
-            return Self::ROOT;
-        }
-        let hash = path.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
-            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-        });
+        if path.is_empty() { Self::ROOT } else { PathHash::START.then(path).number() }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct PathHash(u64);
+
+impl PathHash {
+    const START: Self = Self(0xcbf2_9ce4_8422_2325);
+
+    fn then(self, text: &str) -> Self {
+        let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        Self(text.bytes().fold(self.0, step))
+    }
+
+    fn number(self) -> InodeNumber {
         // Some readers hold inode numbers in signed integers.
-        Self((hash >> 1).max(2))
+        InodeNumber((self.0 >> 1).max(2))
     }
 }
 
@@ -59,7 +73,7 @@ pub struct Inode {
 /// Everything that a view serves.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tree {
-    inodes: HashMap<InodeNumber, Inode>,
+    inodes: Inodes,
     ports: Vec<String>,
     net_dirs: Vec<String>,
 }
@@ -69,6 +83,8 @@ impl Tree {
     pub const COVERED: [&str; 6] = ["bus", "class", "dev", "devices", "kernel", "module"];
 
     /// As [`render`](Self::render), with the directories that a container's mounts need.
+    ///
+    /// A node has many of these, so they keep one copy of each inode that they have in common.
     pub fn for_container(mut snapshot: Snapshot, is_this_host: bool) -> Self {
         let mut net_dirs = BTreeSet::from([netdevs::FARM, netdevs::VIRTUAL].map(String::from));
         if is_this_host {
@@ -82,7 +98,8 @@ impl Tree {
         for dir in net_dirs.iter().map(String::as_str).chain(Self::COVERED) {
             snapshot.sys.make(dir);
         }
-        Self { net_dirs: net_dirs.into_iter().collect(), ..Self::render(snapshot) }
+        let Self { inodes, ports, .. } = Self::render(snapshot);
+        Self { inodes: inodes.shared(), ports, net_dirs: net_dirs.into_iter().collect() }
     }
 
     /// The directories that hold a container's own netdevs, or links to them.
@@ -95,21 +112,28 @@ impl Tree {
         let mut root = snapshot.sys;
         farms::build(&mut root);
         root.prune_links();
-        let mut tree = Self { inodes: HashMap::new(), ports: Vec::new(), net_dirs: Vec::new() };
-        tree.insert("", InodeNumber::ROOT, false, Node::Dir(root));
-        tree
+        let mut layout = Layout::default();
+        let root = Inode {
+            number: InodeNumber::ROOT,
+            parent: InodeNumber::ROOT,
+            name: String::new(),
+            content: layout.dir(root, InodeNumber::ROOT, PathHash::START, false),
+            in_ports: false,
+        };
+        layout.inodes.push(Arc::new(root));
+        Self { inodes: Inodes::new(layout.inodes), ports: layout.ports, net_dirs: Vec::new() }
     }
 
     /// The inode with this number.
     pub fn get(&self, number: InodeNumber) -> Option<&Inode> {
-        self.inodes.get(&number)
+        self.inodes.get(number)
     }
 
     /// The entry `name` of a directory.
     pub fn lookup(&self, dir: InodeNumber, name: &str) -> Option<&Inode> {
         let Content::Dir(entries) = &self.get(dir)?.content else { return None };
-        let found =
-            entries.binary_search_by(|entry| self.inodes[entry].name.as_str().cmp(name)).ok()?;
+        let name_of = |entry| self.get(entry).map(|inode| inode.name.as_str());
+        let found = entries.binary_search_by(|&entry| name_of(entry).cmp(&Some(name))).ok()?;
         self.get(entries[found])
     }
 
@@ -125,7 +149,7 @@ impl Tree {
             Some(Content::Dir(entries)) => &entries[..],
             _ => &[],
         };
-        entries.iter().map(|entry| &self.inodes[entry])
+        entries.iter().filter_map(|&entry| self.get(entry))
     }
 
     /// An inode's path from the root.
@@ -140,42 +164,53 @@ impl Tree {
 
     /// Every inode, in no order.
     pub fn inodes(&self) -> impl Iterator<Item = &Inode> {
-        self.inodes.values()
+        self.inodes.iter()
     }
 
     /// The path of each ibdev's `ports/`.
     pub fn ports(&self) -> &[String] {
         &self.ports
     }
+}
 
-    fn insert(&mut self, at: &str, parent: InodeNumber, in_ports: bool, node: Node) -> InodeNumber {
-        let (dir, name) = path::split(at);
-        let mut number = InodeNumber::of(at);
-        // Paths arrive in a fixed order, so even a collision resolves alike everywhere.
-        while self.inodes.contains_key(&number) {
-            number.0 += 1;
-        }
-        let (content, entries) = match node {
-            Node::Dir(Dir(entries)) => (Content::Dir(Vec::new()), Some(entries)),
-            Node::File(attribute) => (Content::File(attribute), None),
-            Node::Link(target) => (Content::Link(path::relative(dir, &target)), None),
-        };
-        self.inodes
-            .insert(number, Inode { number, parent, name: name.to_owned(), content, in_ports });
+/// A tree in the making.
+#[derive(Default)]
+struct Layout {
+    inodes: Vec<Arc<Inode>>,
+    numbers: HashSet<InodeNumber>,
+    ports: Vec<String>,
+    /// The directory whose entries are being added.
+    path: String,
+}
 
-        if let Some(entries) = entries {
-            let is_ports = !in_ports
-                && name == "ports"
-                && path::name(path::parent(dir)) == Class::Ibdev.name();
-            if is_ports {
-                self.ports.push(at.to_owned());
+impl Layout {
+    /// Adds all that a directory holds. `start` is the hash of what their paths start with.
+    fn dir(&mut self, dir: Dir, parent: InodeNumber, start: PathHash, in_ports: bool) -> Content {
+        let is_ibdev = !in_ports && path::name(path::parent(&self.path)) == Class::Ibdev.name();
+        let length = self.path.len();
+        let mut entries = Vec::with_capacity(dir.0.len());
+        for (name, node) in dir.0 {
+            let hash = start.then(&name);
+            let mut number = hash.number();
+            // Paths arrive in a fixed order, so even a collision resolves alike everywhere.
+            while !self.numbers.insert(number) {
+                number.0 += 1;
             }
-            let insert = |(name, node): (String, Node)| {
-                self.insert(&path::join(at, &name), number, in_ports || is_ports, node)
+            let content = match node {
+                Node::File(attribute) => Content::File(attribute),
+                Node::Link(target) => Content::Link(path::relative(&self.path, &target)),
+                Node::Dir(dir) => {
+                    path::push(&mut self.path, &name);
+                    let is_ports = is_ibdev && name == "ports";
+                    self.ports.extend(is_ports.then(|| self.path.clone()));
+                    let content = self.dir(dir, number, hash.then("/"), in_ports || is_ports);
+                    self.path.truncate(length);
+                    content
+                }
             };
-            let content = Content::Dir(entries.into_iter().map(insert).collect());
-            self.inodes.entry(number).and_modify(|inode| inode.content = content);
+            self.inodes.push(Arc::new(Inode { number, parent, name, content, in_ports }));
+            entries.push(number);
         }
-        number
+        Content::Dir(entries)
     }
 }
