@@ -69,6 +69,10 @@ impl Spelled {
         Self { mask: mask(cpus, total), list: (list(cpus) + "\n").into_bytes() }
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        self.mask.len() + self.list.len()
+    }
+
     pub(crate) fn write(&self, dir: &mut Dir, mask: &str, list: &str) {
         dir.add_value(mask, Ok(self.mask.clone())).add_value(list, Ok(self.list.clone()));
     }

@@ -84,7 +84,7 @@ impl Gpu {
     /// How many NVLinks lead to a GPU, or with `None` to the NVSwitches.
     pub fn nvlinks_to(&self, gpu: Option<BusId>) -> u32 {
         let links = self.nvlinks.iter().flatten().filter(|links| links.gpu == gpu);
-        links.map(|links| u32::from(links.count)).sum()
+        links.fold(0, |sum, links| sum.saturating_add(links.count.into()))
     }
 }
 

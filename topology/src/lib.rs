@@ -24,6 +24,7 @@ mod ids;
 mod import;
 mod input;
 mod inventory;
+mod limits;
 mod link;
 mod mend;
 pub mod netdevs;

@@ -1,7 +1,8 @@
 //! Paths within a sysfs: relative to its root, with no empty, `.` or `..` part.
 
 /// Real trees reach about 20; the limit bounds every recursion over a tree.
-pub(crate) const MAX_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 64;
+pub(crate) const MAX_BYTES: usize = 2048;
 
 pub(crate) fn join(dir: &str, name: &str) -> String {
     let mut path = String::with_capacity(dir.len() + 1 + name.len());
@@ -64,8 +65,8 @@ pub(crate) fn check_name(name: &str) -> Result<(), String> {
 
 /// Checks a path that comes from a file.
 pub(crate) fn check(path: &str) -> Result<(), String> {
-    if path.split('/').count() > MAX_DEPTH || path.len() > 2048 {
-        return Err(format!("a path is past the limit of {MAX_DEPTH} parts or 2048 bytes"));
+    if path.split('/').count() > MAX_DEPTH || path.len() > MAX_BYTES {
+        return Err(format!("a path is past the limit of {MAX_DEPTH} parts or {MAX_BYTES} bytes"));
     }
     path.split('/')
         .try_for_each(check_name)

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::cpuset::{self, CpuSet, Spelled};
+use super::Builder;
+use crate::cpuset::{self, CpuSet, MAX_CPUS, Spelled};
 use crate::mend::register;
 use crate::node::{Dir, Node};
 use crate::path;
@@ -32,6 +33,10 @@ pub(crate) struct Place {
 }
 
 impl Place {
+    pub(super) fn bytes(&self) -> usize {
+        self.cpus.bytes()
+    }
+
     pub(super) fn write(&self, function: &mut Dir) {
         function.add_line("numa_node", self.node.map_or(-1, i64::from));
         self.cpus.write(function, "local_cpus", "local_cpulist");
@@ -73,7 +78,10 @@ impl Cpus {
         Place { node, cpus: self.spell(&cpus) }
     }
 
-    pub(crate) fn write(&self, sys: &mut Dir) {
+    pub(crate) fn write(&self, Builder { sys, budget, .. }: &mut Builder) -> Result<(), String> {
+        if self.threads.len() > MAX_CPUS as usize {
+            return Err(format!("the machine is past the limit of {MAX_CPUS} CPUs"));
+        }
         let all = cpuset::list(&self.threads.keys().copied().collect());
         for name in ["online", "possible", "present"] {
             sys.make(CPUS).add_line(name, &all);
@@ -93,6 +101,10 @@ impl Cpus {
             packages.entry(thread.package).or_default().insert(cpu);
         }
         let (cores, packages) = (self.spell_each(cores), self.spell_each(packages));
+        let sets =
+            |thread: &Thread| [&cores[&(thread.package, thread.core)], &packages[&thread.package]];
+        budget
+            .spend_on_cpus(self.threads.values().flat_map(sets).map(|set| 2 * set.bytes()).sum())?;
         for (&id, node) in &self.nodes {
             let at = format!("{NODES}/node{id}");
             register(sys, &at, "bus/node", None);
@@ -100,11 +112,11 @@ impl Cpus {
             let all = sys.make(CPUS);
             for cpu in &node.cpus {
                 let thread = self.threads[cpu];
-                let sets = [&cores[&(thread.package, thread.core)], &packages[&thread.package]];
-                write_cpu(all.make(&format!("cpu{cpu}")), &at, thread, sets);
+                write_cpu(all.make(&format!("cpu{cpu}")), &at, thread, sets(&thread));
             }
         }
         sys.make("bus/cpu");
+        Ok(())
     }
 
     fn spell_each<K: Ord>(&self, sets: BTreeMap<K, CpuSet>) -> BTreeMap<K, Spelled> {

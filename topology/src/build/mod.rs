@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::gpu::Gpu;
 use crate::ids::{BusId, Minor};
 use crate::inventory::{Class, Role};
+use crate::limits::Budget;
 use crate::link::Link;
 use crate::node::Dir;
 use crate::snapshot::{Facts, Snapshot};
@@ -55,6 +56,7 @@ impl Part {
 pub(crate) struct Builder {
     pub(crate) sys: Dir,
     pub(crate) facts: Facts,
+    budget: Budget,
     names: BTreeSet<(Class, String)>,
     ibdevs: u32,
     netdevs: u32,
@@ -69,7 +71,9 @@ impl Builder {
         part: Part,
         link: Option<Link>,
         place: &Place,
-    ) -> String {
+    ) -> std::result::Result<String, String> {
+        // Its bus gets them too.
+        self.budget.spend_on_cpus(2 * place.bytes())?;
         let at = format!("{parent}/{id}");
         if let Some(driver) = part.driver {
             self.sys.add_link(&path::join(&at, "driver"), &path::join("bus/pci/drivers", driver));
@@ -94,7 +98,7 @@ impl Builder {
             link.write(dir, "max");
             link.write(dir, "current");
         }
-        at
+        Ok(at)
     }
 
     /// Records that two switches are parts of one chip.

@@ -51,7 +51,7 @@ pub(super) fn check(snapshot: &Snapshot, survey: &Survey) -> Vec<Finding> {
     .about(named(&|gpu| !gpu.has_gpudirect()));
 
     let count = |gpu: &GpuEntry| {
-        gpu.gpu.nvlinks.iter().flatten().map(|links| u32::from(links.count)).sum::<u32>()
+        gpu.gpu.nvlinks.iter().flatten().map(|links| u64::from(links.count)).sum::<u64>()
     };
     let most = gpus.iter().map(|gpu| count(gpu)).max().unwrap_or(0);
     let fewer = gpus

@@ -194,7 +194,7 @@ pub(crate) fn parse(text: &str) -> Result<Snapshot> {
     let mut builder = Builder::default();
     builder.facts.cpu = cpu.map(Cpu::tidied);
     let cpus = number_cpus(&sockets);
-    cpus.write(&mut builder.sys);
+    cpus.write(&mut builder).map_err(|cause| Error::new(format!("sockets: {cause}")))?;
     let mut layout = pci::Layout::new(&mut builder, platform);
     for (socket, node) in sockets.iter().zip(0..) {
         let place = cpus.place(Some(node), None);

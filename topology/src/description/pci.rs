@@ -88,7 +88,7 @@ impl<'a> Layout<'a> {
         }
         let id = BusId { device: 1, ..self.take_bus() };
         let (root, part) = (id.root_dir(), Part::new(BRIDGE, catalog::ROOT_PORT));
-        let port = self.builder.add_function(&root, id, part, device.link(), place);
+        let port = self.builder.add_function(&root, id, part, device.link(), place)?;
         let id = self.take_bus();
         self.add_device(&port, id, device, place)
     }
@@ -118,7 +118,7 @@ impl<'a> Layout<'a> {
         place: &Place,
     ) -> Result<BusId, String> {
         let part = device.part();
-        let dir = self.builder.add_function(port, id, part, device.link(), place);
+        let dir = self.builder.add_function(port, id, part, device.link(), place)?;
         match device.kind {
             Kind::Gpu => self.add_gpu(id, device),
             Kind::Nic => self.add_nic(&dir, id, device)?,
@@ -130,7 +130,7 @@ impl<'a> Layout<'a> {
                     let mut copies = Vec::new();
                     for _ in 0..below.count() {
                         let port =
-                            self.builder.add_function(&dir, port_id, part, below.link(), place);
+                            self.builder.add_function(&dir, port_id, part, below.link(), place)?;
                         port_id.device += 1;
                         let id = self.take_bus();
                         copies.push(self.add_device(&port, id, below, place)?);

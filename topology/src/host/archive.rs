@@ -1,13 +1,15 @@
 //! A sysfs in a tarball. It is read into memory, so that nothing in it can reach the disk.
 
 use std::io::{self, Read};
+use std::path::PathBuf;
 
 use nix::errno::Errno;
 use tar::{Entry, EntryType};
 
-use super::{Files, MAX_VALUE_BYTES, PROC_BYTES};
+use super::{Files, PROC_BYTES};
 use crate::closure::is_left_out;
 use crate::error::{Error, Result, bail};
+use crate::limits::{Budget, MAX_VALUE_BYTES};
 use crate::node::{Attribute, Dir, Node, Value};
 use crate::path;
 use crate::sysfs::{Listing, Sysfs};
@@ -16,6 +18,8 @@ const MAX_BYTES: u64 = 1 << 30;
 const MAX_ENTRIES: usize = 1_000_000;
 /// For one header with its long names, which the tar crate holds whole.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// The kernel makes no longer link.
+const MAX_LINK_BYTES: usize = 4095;
 
 /// The tarball's tree, in which a link holds its own text.
 #[derive(Debug)]
@@ -42,35 +46,40 @@ impl Archive {
         let ration = std::cell::Cell::new(MAX_HEADER_BYTES);
         let mut tar = tar::Archive::new(Rationed(tar, &ration));
         let mut tree = Dir::default();
-        let (mut last, mut copied) = ("its start".to_owned(), 0);
+        let (mut last, mut budget) = ("its start".to_owned(), Budget::default());
+        // Hard links and sparse files take memory that they do not take in the stream.
+        let mut held = 0;
         for (index, entry) in tar.entries().map_err(Error::new)?.enumerate() {
             let mut entry = entry.map_err(|error| damaged(&last, &error))?;
             last = format!("{:?}", String::from_utf8_lossy(&entry.path_bytes()));
             let end = entry.raw_file_position().saturating_add(entry.size());
-            if index >= MAX_ENTRIES || end.saturating_add(copied) > MAX_BYTES {
+            if index >= MAX_ENTRIES || end.max(held) > MAX_BYTES {
                 bail!("{last}: the tarball is past the limit of {MAX_ENTRIES} entries or 1 GiB");
             }
             ration.set(entry.size() + MAX_HEADER_BYTES);
             let Some(at) = inside(&entry.path_bytes())? else { continue };
-            if let Some(link) =
-                path::ancestors(&at).find(|&dir| matches!(tree.get(dir), Some(Node::Link(_))))
-            {
+            if let Some(link) = link_above(&tree, &at) {
                 bail!("{last} would be written through the link {link:?}; make the tarball again");
             }
             let node = match entry.header().entry_type() {
                 EntryType::Link => {
                     let original = inside(&entry.link_name_bytes().unwrap_or_default())?;
                     let node = original.and_then(|original| tree.get(&original));
-                    if let Some(Node::File(Attribute { value: Ok(bytes), .. })) = node {
-                        copied += bytes.len() as u64;
-                    }
                     node.filter(|node| !matches!(node, Node::Dir(_))).cloned()
                 }
                 _ => node_of(&mut entry, &at).map_err(|error| damaged(&last, &error))?,
             };
-            if let Some(node) = node {
-                tree.add(&at, node);
-            }
+            let Some(node) = node else { continue };
+            let (bytes, dir) = match &node {
+                Node::Dir(_) => (0, at.as_str()),
+                Node::File(file) => (file.value.as_ref().map_or(0, Vec::len), path::parent(&at)),
+                Node::Link(text) => (text.len(), path::parent(&at)),
+            };
+            held += bytes as u64;
+            budget
+                .spend_on_dirs(&tree, dir)
+                .map_err(|cause| Error::new(format!("{last}: {cause}")))?;
+            tree.add(&at, node);
         }
         // A tar that is cut between two entries lacks its closing blocks, and a compressed one
         // has its checksum after them.
@@ -85,6 +94,19 @@ impl Archive {
     fn get(&self, path: &str) -> Option<&Node> {
         self.tree.dir(&self.sys)?.get(path)
     }
+}
+
+/// A link that is where `at` has a directory on its way.
+fn link_above<'a>(tree: &Dir, at: &'a str) -> Option<&'a str> {
+    let (mut dir, mut end) = (tree, 0);
+    for name in path::parts(path::parent(at)) {
+        match dir.0.get(name)? {
+            Node::Dir(below) => (dir, end) = (below, end + name.len() + 1),
+            Node::Link(_) => return Some(&at[..end + name.len()]),
+            Node::File(_) => break,
+        }
+    }
+    None
 }
 
 fn damaged(last: &str, error: &io::Error) -> Error {
@@ -116,6 +138,7 @@ fn node_of(entry: &mut Entry<'_, impl Read>, at: &str) -> io::Result<Option<Node
         EntryType::Directory => Some(Node::Dir(Dir::default())),
         EntryType::Symlink => String::from_utf8(entry.link_name_bytes().unwrap_or_default().into())
             .ok()
+            .filter(|text| text.len() <= MAX_LINK_BYTES)
             .map(Node::Link),
         EntryType::Regular | EntryType::GNUSparse if !is_left_out(path::name(at)) => {
             // One byte too many, so that a file past the limit is refused if it is ever needed.
@@ -169,8 +192,11 @@ impl Files for Archive {
 
     fn proc(&self, path: &str) -> Option<Vec<u8>> {
         let proc = self.tree.dir(path::parent(&self.sys))?.dir("proc")?;
-        let mut bytes = proc.attribute(path).ok()??.value.ok()?;
-        bytes.truncate(PROC_BYTES);
-        Some(bytes)
+        let Node::File(Attribute { value: Ok(bytes), .. }) = proc.get(path)? else { return None };
+        Some(bytes[..PROC_BYTES.min(bytes.len())].to_vec())
+    }
+
+    fn dev(&self) -> Option<PathBuf> {
+        None
     }
 }

@@ -11,8 +11,9 @@ use nix::fcntl::{self, AtFlags, OFlag, OpenHow, ResolveFlag};
 use nix::sys::stat::{self, Mode, SFlag};
 use nix::sys::statfs::{SYSFS_MAGIC, fstatfs};
 
-use super::{Files, MAX_VALUE_BYTES, PROC_BYTES};
+use super::{Files, PROC_BYTES};
 use crate::error::Error;
+use crate::limits::MAX_VALUE_BYTES;
 use crate::node::Value;
 use crate::path;
 use crate::sysfs::{Kind, Listing};
@@ -89,7 +90,7 @@ fn read(file: File, limit: usize) -> Value {
 }
 
 /// The `dev` or `proc` that lies beside a sysfs.
-pub(super) fn beside(sys: &Path, name: &str) -> PathBuf {
+fn beside(sys: &Path, name: &str) -> PathBuf {
     sys.canonicalize().unwrap_or_else(|_| sys.to_owned()).with_file_name(name)
 }
 
@@ -164,5 +165,9 @@ impl Files for Disk {
     fn proc(&self, path: &str) -> Option<Vec<u8>> {
         let path = Some(beside(&self.path, "proc").join(path)).filter(|path| path.is_file())?;
         read(File::open(path).ok()?, PROC_BYTES).ok()
+    }
+
+    fn dev(&self) -> Option<PathBuf> {
+        Some(beside(&self.path, "dev"))
     }
 }

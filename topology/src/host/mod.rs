@@ -19,12 +19,11 @@ use self::disk::Disk;
 pub use self::disk::LiveSysfs;
 use crate::error::{Error, Result};
 use crate::ids::DeviceNumber;
+use crate::limits::{MAX_TOTAL_BYTES, MAX_VALUE_BYTES};
 use crate::node::{Attribute, Value};
 use crate::sysfs::{Kind, Listing, Sysfs};
 use crate::{mend, path};
 
-pub(crate) const MAX_VALUE_BYTES: usize = 1 << 20;
-const MAX_TOTAL_BYTES: usize = 128 << 20;
 /// The kernel's own limit on links in one lookup.
 const MAX_LINKS: usize = 40;
 /// The rest of a function's configuration space is for root only.
@@ -47,6 +46,9 @@ trait Files: fmt::Debug + Send + Sync {
 
     /// The start of a file in the `proc` beside the sysfs.
     fn proc(&self, path: &str) -> Option<Vec<u8>>;
+
+    /// The `dev` beside the sysfs, if its nodes can be looked at.
+    fn dev(&self) -> Option<PathBuf>;
 }
 
 #[derive(Debug)]
@@ -121,7 +123,7 @@ impl Host {
         number: DeviceNumber,
         claimant: &str,
     ) -> Result<()> {
-        let node = disk::beside(&self.path, "dev").join(node);
+        let Some(node) = self.files.dev().map(|dev| dev.join(node)) else { return Ok(()) };
         match node.metadata() {
             Ok(found) if found.file_type().is_char_device() && found.rdev() != number.raw() => {
                 let (major, minor) = (stat::major(found.rdev()), stat::minor(found.rdev()));
@@ -233,7 +235,9 @@ impl Host {
                     None => Some(path::join(&at, part)),
                 },
             };
-            let Some(next) = next else { return Ok(None) };
+            let Some(next) = next.filter(|next| next.len() <= path::MAX_BYTES) else {
+                return Ok(None);
+            };
             at = next;
         }
         Ok(Some(at))

@@ -12,9 +12,9 @@ use serde_saphyr::{DoubleQuoted, FlowMap};
 
 use super::{Facts, Snapshot};
 use crate::cpu::Cpu;
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail};
 use crate::gpu::Gpu;
-use crate::host::MAX_VALUE_BYTES;
+use crate::limits::{Budget, MAX_VALUE_BYTES};
 use crate::node::{Attribute, Dir, Node};
 use crate::yaml::{self, Format};
 use crate::{input, path};
@@ -190,7 +190,7 @@ pub(crate) fn parse(text: &str) -> Result<Snapshot> {
         );
     }
     let Document { assumed, cpu, separate_vfs, gpus, sys: dirs, .. } = document?;
-    let mut sys = Dir::default();
+    let (mut sys, mut budget) = (Dir::default(), Budget::default());
     for (DirPath(dir), entries) in dirs {
         // A parent sorts first, so a file in a directory's way is there by now.
         let mut way = std::iter::once(dir.as_str()).chain(path::ancestors(&dir));
@@ -199,10 +199,23 @@ pub(crate) fn parse(text: &str) -> Result<Snapshot> {
         {
             bail!("{file} is both a directory and a file or link; remove one of them");
         }
+        budget.spend_on_dirs(&sys, &dir).map_err(|cause| Error::new(format!("{dir}: {cause}")))?;
         sys.make(&dir).0.extend(entries.into_iter().map(|(name, entry)| (name.0, entry.0)));
     }
     let cpu = cpu.map(Cpu::tidied).or_else(|| Cpu::of(sys.text(crate::cpu::MODALIAS), None));
     Snapshot::complete(sys, Facts { cpu, gpus, separate_vfs, assumed })
+}
+
+/// What is made up or mended can outgrow what a file may hold, which could then not be read.
+fn check_limits(dir: &str, entries: &BTreeMap<Name, Entry>) -> std::result::Result<(), String> {
+    path::check(dir)?;
+    entries.iter().try_for_each(|(Name(name), Entry(node))| match node {
+        Node::Link(target) => path::check(target),
+        Node::File(Attribute { value: Ok(bytes), .. }) if bytes.len() > MAX_VALUE_BYTES => {
+            Err(format!("{name} is past the limit of 1 MiB"))
+        }
+        _ => Ok(()),
+    })
 }
 
 impl Snapshot {
@@ -218,6 +231,9 @@ impl Snapshot {
                 sys.insert(DirPath(at.to_owned()), leaves);
             }
         });
+        for (DirPath(dir), entries) in &sys {
+            check_limits(dir, entries).map_err(|cause| Error::new(format!("{dir}: {cause}")))?;
+        }
         let Facts { cpu, gpus, separate_vfs, assumed } = self.facts.clone();
         let document = Document {
             format: FORMAT.name.to_owned(),

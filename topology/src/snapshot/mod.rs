@@ -5,10 +5,11 @@ pub(crate) mod file;
 use std::collections::BTreeMap;
 
 use crate::cpu::Cpu;
-use crate::error::Result;
+use crate::error::{Result, bail};
 use crate::gpu::Gpu;
 use crate::ids::{BusId, DeviceNumber};
 use crate::inventory::{Class, Inventory, Role};
+use crate::limits::{MAX_GPUS, MAX_IBDEVS};
 use crate::node::{Dir, Node};
 use crate::selection::Selection;
 use crate::{assume, closure, path};
@@ -77,6 +78,13 @@ impl Snapshot {
     pub(crate) fn new(sys: Dir, mut facts: Facts) -> Result<Self> {
         let inventory = Inventory::take(&sys)?;
         facts.fit(&inventory);
+        let (gpus, ibdevs) = (facts.gpus.len(), inventory.of(Class::Ibdev).count());
+        if gpus > MAX_GPUS || ibdevs > MAX_IBDEVS {
+            bail!(
+                "the machine has {gpus} GPUs and {ibdevs} RDMA devices, \
+                 past the limit of {MAX_GPUS} and {MAX_IBDEVS}"
+            );
+        }
         Ok(Self { sys, facts, inventory })
     }
 

@@ -79,7 +79,7 @@ pub(super) fn parse(topology: Element<'_>) -> Result<Snapshot> {
     let mut builder = Builder::default();
     builder.facts.cpu = cpus::identity(topology);
     let cpus = cpus::read(topology, machine)?;
-    cpus.write(&mut builder.sys);
+    cpus.write(&mut builder).map_err(|cause| machine.error(cause))?;
     for (name, file) in DMI {
         if let Some(value) = machine.info(name) {
             builder.sys.add_line(&format!("devices/virtual/dmi/id/{file}"), value);

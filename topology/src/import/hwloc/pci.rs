@@ -102,6 +102,7 @@ impl<'e> Importer<'_, 'e> {
         let link = self.link(object, part)?;
         let root = id.root_dir();
         let dir = self.builder.add_function(bridge.unwrap_or(&root), id, part, link, place);
+        let dir = dir.map_err(|cause| object.error(cause))?;
 
         let devices = || object.children("object").filter(|device| device.is("OSDev"));
         // hwloc makes up a blank function for an NVSwitch that only NVML knows.

@@ -142,8 +142,8 @@ impl<'a> Layout<'a> {
                         id,
                         part,
                         port_link(&functions),
-                        functions[0].node,
-                    )
+                        functions[0],
+                    )?
                 }
                 None => bus.root_dir(),
             };
@@ -170,14 +170,16 @@ impl<'a> Layout<'a> {
         id: BusId,
         part: Part,
         link: Option<Link>,
-        node: Option<u32>,
-    ) -> String {
-        let place = self.places.entry(node).or_insert_with(|| self.cpus.place(node, None));
-        self.builder.add_function(parent, id, part, link, place)
+        near: &Pci<'_>,
+    ) -> Result<String> {
+        let place =
+            self.places.entry(near.node).or_insert_with(|| self.cpus.place(near.node, None));
+        let dir = self.builder.add_function(parent, id, part, link, place);
+        dir.map_err(|cause| near.element.error(cause))
     }
 
     fn add_pci(&mut self, parent: &str, pci: &Pci<'_>) -> Result<()> {
-        let dir = self.add_function(parent, pci.bus_id, pci.part(), pci.link(), pci.node);
+        let dir = self.add_function(parent, pci.bus_id, pci.part(), pci.link(), pci)?;
         self.dirs.insert(pci.bus_id, dir.clone());
         if pci.role() == Role::Gpu {
             self.builder.facts.gpus.extend(pci.gpu.clone());
@@ -196,7 +198,7 @@ impl<'a> Layout<'a> {
             .flat_map(|function| (0..32).map(move |device| BusId { device, function, ..inner }));
         for (functions, id) in buses.values().zip(ports) {
             let part = Part { class: BRIDGE, ..pci.part() };
-            let port = self.add_function(&dir, id, part, port_link(functions), pci.node);
+            let port = self.add_function(&dir, id, part, port_link(functions), pci)?;
             functions.iter().try_for_each(|pci| self.add_pci(&port, pci))?;
         }
         Ok(())
@@ -214,7 +216,7 @@ impl<'a> Layout<'a> {
                 let free = onwards(id).find(|&id| self.functions.insert(id));
                 id =
                     free.ok_or_else(|| net.element.error("its bus has no room for another NIC"))?;
-                self.add_function(parent, id, part, pci.link(), pci.node);
+                self.add_function(parent, id, part, pci.link(), pci)?;
             }
             if !is_nic {
                 self.builder

@@ -85,7 +85,7 @@ pub(super) fn parse(system: Element<'_>) -> Result<Snapshot> {
         unplaced.extend(reader.nets(cpu, None)?.into_iter().map(|net| (node, net)));
     }
     let cpus = place_cpus(affinities, &mut reader.builder.facts);
-    cpus.write(&mut reader.builder.sys);
+    cpus.write(&mut reader.builder).map_err(|cause| system.error(cause))?;
 
     let Reader { mut builder, seen, netdevs, gpudirect } = reader;
     let mut layout = layout::Layout::new(&mut builder, &cpus, &seen);
