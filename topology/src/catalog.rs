@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::gpu::{C2c, ComputeCapability};
-use crate::inventory::number;
+use crate::ids::hex_number;
 
 pub(crate) const NVIDIA: u16 = 0x10de;
 pub(crate) const MELLANOX: u16 = 0x15b3;
@@ -155,7 +155,7 @@ const VENDORS: &[(u16, &str)] = &[
 
 impl PciId {
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        let half = |digits| u16::try_from(number(digits)?).ok();
+        let half = |digits| u16::try_from(hex_number(digits)?).ok();
         let (vendor, device) = text.split_once(':')?;
         Some(Self(half(vendor)?, half(device)?))
     }

@@ -1,11 +1,9 @@
 //! A made-up configuration header that agrees with a function's other files. Without one, lspci
 //! shows nothing and hwloc loses every bridge.
 
-use crate::ids::BusId;
-use crate::inventory::number;
+use crate::ids::{BusId, hex_number};
+use crate::inventory::is_bridge;
 use crate::node::{Dir, Node};
-
-const PCI_BRIDGE: u32 = 0x0604;
 
 pub(crate) struct Identity {
     vendor: u32,
@@ -41,7 +39,7 @@ fn collect_buses(domain: u32, bridge: &Dir, buses: &mut Vec<u8>) {
 
 impl Identity {
     pub(crate) fn of(function: &Dir) -> Self {
-        let read = |name| function.text(name).and_then(number).unwrap_or(0);
+        let read = |name| function.text(name).and_then(hex_number).unwrap_or(0);
         Self {
             vendor: read("vendor"),
             device: read("device"),
@@ -62,7 +60,7 @@ impl Identity {
         put(0x04, 2, 0x0006); // Memory space and bus mastering are on.
         put(0x08, 1, self.revision);
         put(0x09, 3, self.class);
-        if self.class >> 8 == PCI_BRIDGE {
+        if is_bridge(self.class) {
             put(0x0e, 1, 1);
             // Each window's base lies above its limit, which closes it.
             put(0x1c, 1, 0xf0);

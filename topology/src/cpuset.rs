@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use crate::inventory::number;
+use crate::ids::hex_number;
 use crate::node::Dir;
 
 /// The kernel's own most.
@@ -15,7 +15,7 @@ pub(crate) type CpuSet = BTreeSet<u32>;
 pub(crate) fn parse_mask(text: &str) -> Result<CpuSet, String> {
     let mut cpus = CpuSet::new();
     for (word, first) in text.rsplit(',').map(str::trim).zip((0..).step_by(32)) {
-        let bits = if word.is_empty() { Some(0) } else { number(word) };
+        let bits = if word.is_empty() { Some(0) } else { hex_number(word) };
         let bits = bits.ok_or("is not a mask of 32-bit hex words, such as 0000ffff,ffffffff")?;
         cpus.extend((0..32).filter(|bit| bits >> bit & 1 == 1).map(|bit| first + bit));
         if cpus.last().is_some_and(|&last| last >= MAX_CPUS) {

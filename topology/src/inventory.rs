@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::catalog::{AMAZON, NVIDIA, PciId};
 use crate::error::{Result, bail};
-use crate::ids::{BusId, is_pci_root, parse_hex};
+use crate::ids::{BusId, hex_number, is_pci_root};
 use crate::path;
 use crate::sysfs::{Kind, Sysfs};
 
@@ -31,6 +31,10 @@ impl Role {
     }
 }
 
+pub(crate) fn is_bridge(class: u32) -> bool {
+    class >> 8 == 0x0604
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Function {
     pub(crate) path: String,
@@ -45,7 +49,7 @@ impl Function {
     }
 
     pub(crate) fn is_bridge(&self) -> bool {
-        self.class >> 8 == 0x0604
+        is_bridge(self.class)
     }
 }
 
@@ -80,11 +84,6 @@ impl Class {
 pub(crate) fn parent_device(path: &str) -> Option<&str> {
     Some(path::parent(path::parent(path)))
         .filter(|&parent| !matches!(parent, "devices" | "devices/virtual"))
-}
-
-/// Reads a file such as `class` or `vendor`.
-pub(crate) fn number(text: &str) -> Option<u32> {
-    parse_hex(text.trim().trim_start_matches("0x").trim_start_matches("0X"))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -215,7 +214,7 @@ fn duplicate(name: &str, first: &str, second: &str) -> Result<()> {
 
 fn identify(sysfs: &impl Sysfs, dir: &str) -> Result<Function> {
     let read =
-        |name| Ok(sysfs.line(&path::join(dir, name))?.as_deref().and_then(number).unwrap_or(0));
+        |name| Ok(sysfs.line(&path::join(dir, name))?.as_deref().and_then(hex_number).unwrap_or(0));
     let half = |name| read(name).map(|number: u32| u16::try_from(number).unwrap_or(0));
     let (class, id) = (read("class")?, PciId(half("vendor")?, half("device")?));
     Ok(Function { path: dir.to_owned(), role: Role::of(class, id), class, id })

@@ -8,6 +8,7 @@
 
 mod assume;
 mod build;
+mod capture;
 mod catalog;
 mod check;
 mod closure;
@@ -43,6 +44,7 @@ mod tree;
 mod what_if;
 mod yaml;
 
+pub use capture::capture;
 pub use check::{Finding, Severity};
 pub use cpu::{Arch, Cpu};
 pub use diff::{Change, diff};
@@ -58,7 +60,7 @@ pub use output::save;
 pub use presets::{PRESETS, Preset};
 pub use selection::Selection;
 pub use snapshot::{Snapshot, VerbsDevice};
-pub use source::{Machine, capture, load, load_probed};
+pub use source::{Machine, load, load_probed};
 pub use tree::{Content, Inode, InodeNumber, Tree};
 pub use what_if::Narrowing;
 pub use yaml::read as read_yaml;

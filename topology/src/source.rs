@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::cpu::{self, Cpu};
+use crate::capture::take;
 use crate::error::{Error, Result, bail};
 use crate::gpu::Gpu;
 use crate::host::{Host, LiveSysfs};
@@ -10,10 +10,9 @@ use crate::input::{self, Input};
 use crate::inventory::Inventory;
 use crate::presets::{PRESETS, Preset};
 use crate::selection::Selection;
-use crate::snapshot::{self, Facts, Snapshot};
-use crate::sysfs::Sysfs;
+use crate::snapshot::{self, Snapshot};
 use crate::yaml::Header;
-use crate::{assume, check, closure, description, import, mend, nvidia};
+use crate::{check, description, import};
 
 /// The selected part of a source.
 #[derive(Debug)]
@@ -104,46 +103,4 @@ fn parse(text: &str) -> Result<Snapshot> {
         }
         _ => bail!("is not a machine; {expected}"),
     }
-}
-
-/// Takes the closure of the selected devices from a live sysfs or a dump. It needs no privilege.
-pub fn capture(sys_root: &Path, selection: &Selection) -> Result<Machine> {
-    take(Host::open(sys_root)?, selection, &[]).map_err(|error| error.in_file(sys_root))
-}
-
-fn take(
-    (host, live): (Host, Option<LiveSysfs>),
-    selection: &Selection,
-    probed: &[Gpu],
-) -> Result<Machine> {
-    let inventory = Inventory::take(&host)?;
-    let mut facts = Facts {
-        cpu: Cpu::of(host.line(cpu::MODALIAS)?.as_deref(), host.proc("cpuinfo").as_deref()),
-        gpus: nvidia::gpus(&host, &inventory, probed),
-        ..Facts::default()
-    };
-    assume::gpus(&mut facts, &inventory);
-    let grant = selection.resolve(&host, &inventory, &facts.gpus)?;
-    let mut sys = closure::take(&host, &inventory, &grant)?;
-    if !host.is_live() {
-        host.check_farms()?;
-        assume::for_dump(&host, &inventory, &mut sys, &mut facts)?;
-        mend::tree(&mut sys)?;
-    }
-    let snapshot = Snapshot::new(sys, facts)?;
-
-    for &gpu in &grant.gpus {
-        nvidia::check_node(&host, gpu)?;
-    }
-    for device in snapshot.verbs_devices() {
-        if let Some(number) = device.number {
-            host.check_node(
-                &format!("infiniband/{}", device.name),
-                number,
-                "its `dev` file in sysfs",
-            )?;
-        }
-    }
-    let warnings = [host.warnings(), check::warnings(&snapshot)].concat();
-    Ok(Machine { snapshot, live, warnings, origin: Some((host, inventory)) })
 }

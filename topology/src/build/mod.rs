@@ -12,7 +12,7 @@ use crate::closure::SWITCH_LINKS;
 use crate::error::Result;
 use crate::gpu::Gpu;
 use crate::ids::{BusId, Minor};
-use crate::inventory::{Class, Role};
+use crate::inventory::{Class, Role, is_bridge};
 use crate::limits::Budget;
 use crate::link::Link;
 use crate::node::Dir;
@@ -36,7 +36,7 @@ impl Part {
     /// With the driver that usually has it.
     pub(crate) fn new(class: u32, id: PciId) -> Self {
         let driver = match (Role::of(class, id), id) {
-            _ if class >> 8 == BRIDGE >> 8 => Some("pcieport"),
+            _ if is_bridge(class) => Some("pcieport"),
             (Role::Gpu, PciId(NVIDIA, _)) => Some("nvidia"),
             (Role::NvSwitch, _) => Some("nvidia-nvswitch"),
             (Role::Nic, PciId(MELLANOX, ..0x1011)) => Some("mlx4_core"),

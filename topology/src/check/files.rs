@@ -19,22 +19,26 @@ const FAULTS: [(&str, Severity, &str); 8] = [
     (
         "no-device-link",
         Severity::Error,
-        "an RDMA device has no `device` link to its function, so NCCL cannot place it, and by its version crashes, fails or moves it to the first CPU",
+        "an RDMA device has no `device` link to its function, so NCCL cannot place it, and by \
+         its version crashes, fails or moves it to the first CPU",
     ),
     (
         "no-subsystem",
         Severity::Error,
-        "a NIC has no `subsystem` link, so NCCL takes it for a virtual device, and by its version fails or moves it to the first CPU",
+        "a NIC has no `subsystem` link, so NCCL takes it for a virtual device, and by its \
+         version fails or moves it to the first CPU",
     ),
     (
         "no-class",
         Severity::Error,
-        "a function has no `class`, so programs cannot tell what it is; if it is a switch, NCCL's init fails",
+        "a function has no `class`, so programs cannot tell what it is; if it is a switch, \
+         NCCL's init fails",
     ),
     (
         "no-pci-bus",
         Severity::Warning,
-        "NCCL finds functions through class/pci_bus, and this path leads nowhere, so it silently takes the machine for flat",
+        "NCCL finds functions through class/pci_bus, and this path leads nowhere, so it \
+         silently takes the machine for flat",
     ),
     (
         "no-link-speed",
@@ -49,12 +53,14 @@ const FAULTS: [(&str, Severity, &str); 8] = [
     (
         "no-newline",
         Severity::Warning,
-        "a value has no trailing newline, and NCCL cuts its last byte all the same: a width of 16 reads as 1",
+        "a value has no trailing newline, and NCCL cuts its last byte all the same: a width of \
+         16 reads as 1",
     ),
     (
         "no-function-zero",
         Severity::Warning,
-        "NCCL files a VF or a later function under function 00.0 of its bus, which is missing, so it moves the NIC to the first CPU",
+        "NCCL files a VF or a later function under function 00.0 of its bus, which is missing, \
+         so it moves the NIC to the first CPU",
     ),
 ];
 
@@ -87,7 +93,8 @@ pub(super) fn check(sysfs: &impl Sysfs, inventory: &Inventory, survey: &Survey) 
         let cure = match code {
             "no-function-zero" => "set NCCL_IB_MERGE_VFS=0, or make that function visible too",
             "no-link-speed" => {
-                "in a VM, set NCCL_TOPO_FILE to the vendor's topology; else give the container the host's /sys, or a view from sysfsd"
+                "in a VM, set NCCL_TOPO_FILE to the vendor's topology; else give the container \
+                 the host's /sys, or a view from sysfsd"
             }
             _ => RESTORE,
         };

@@ -1,13 +1,13 @@
-//! The GPUs, their NVLinks, and PCIe links.
+//! The GPUs and their NVLinks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::{Finding, Severity, usual};
 use crate::cpu::Arch;
 use crate::node::Node;
 use crate::path;
 use crate::snapshot::Snapshot;
-use crate::survey::{Device, DeviceKind, GpuEntry, Survey};
+use crate::survey::{GpuEntry, Survey};
 
 /// NCCL's own limit on one node.
 const MAX_GPUS: usize = 32;
@@ -58,11 +58,29 @@ pub(super) fn check(snapshot: &Snapshot, survey: &Survey) -> Vec<Finding> {
         .iter()
         .filter(|gpu| count(gpu) < most)
         .map(|gpu| format!("{} ({} of {most})", gpu.name, count(gpu)));
-    let uneven = Finding::new(Severity::Warning, "nvlink-down", "these GPUs have fewer NVLinks up than the others, and every ring is as slow as its slowest hop", "run `nvidia-smi nvlink --status`; restart the fabric manager, or reset the GPU")
-        .about(fewer);
+    let uneven = Finding::new(
+        Severity::Warning,
+        "nvlink-down",
+        "these GPUs have fewer NVLinks up than the others, and every ring is as slow as its \
+         slowest hop",
+        "run `nvidia-smi nvlink --status`; restart the fabric manager, or reset the GPU",
+    )
+    .about(fewer);
     let present: BTreeSet<_> = snapshot.gpus().iter().map(|gpu| gpu.bus_id).collect();
-    let peer_hidden = Finding::new(Severity::Note, "nvlink-peer-hidden", "these GPUs have NVLinks to a GPU that /sys does not list; if NVML reports such a link, NCCL takes its far end for an NVSwitch", "grant all the GPUs of an NVLink group together")
-        .about(named(&|gpu| gpu.gpu.nvlinks.iter().flatten().any(|links| links.gpu.is_some_and(|peer| !present.contains(&peer)))));
+    let peer_hidden = Finding::new(
+        Severity::Note,
+        "nvlink-peer-hidden",
+        "these GPUs have NVLinks to a GPU that /sys does not list; if NVML reports such a link, \
+         NCCL takes its far end for an NVSwitch",
+        "grant all the GPUs of an NVLink group together",
+    )
+    .about(named(&|gpu| {
+        gpu.gpu
+            .nvlinks
+            .iter()
+            .flatten()
+            .any(|links| links.gpu.is_some_and(|peer| !present.contains(&peer)))
+    }));
 
     let is_translated = |gpu: &GpuEntry| {
         let link = path::join(&snapshot.inventory.functions[&gpu.gpu.bus_id].path, "iommu_group");
@@ -71,54 +89,17 @@ pub(super) fn check(snapshot: &Snapshot, survey: &Survey) -> Vec<Finding> {
     };
     let has_peers = gpus.len() + survey.nics.len() > 1
         && survey.cpu.as_ref().is_none_or(|cpu| cpu.arch == Arch::X86);
-    let iommu = Finding::new(Severity::Warning, "iommu", "the IOMMU translates these GPUs' DMA, which sends peer-to-peer PCIe traffic through the CPU, where it is slow or hangs", "on bare metal, boot with iommu=pt and turn ACS off on the switches")
-        .about(named(&|gpu| has_peers && is_translated(gpu)));
+    let iommu = Finding::new(
+        Severity::Warning,
+        "iommu",
+        "the IOMMU translates these GPUs' DMA, which sends peer-to-peer PCIe traffic through \
+         the CPU, where it is slow or hangs",
+        "on bare metal, boot with iommu=pt and turn ACS off on the switches",
+    )
+    .about(named(&|gpu| has_peers && is_translated(gpu)));
 
     [none, too_many, mixed, no_gpudirect, uneven, peer_hidden, iommu]
         .into_iter()
-        .chain(links(survey))
         .flatten()
         .collect()
-}
-
-fn links(survey: &Survey) -> [Option<Finding>; 2] {
-    let devices: Vec<&Device> =
-        survey.nodes.iter().flat_map(|node| node.walk()).map(|entry| entry.0).collect();
-    let name = |device: &Device| device.names.first().cloned().unwrap_or(device.bus_id.to_string());
-    let is_endpoint = |device: &Device| matches!(device.kind, DeviceKind::Gpu | DeviceKind::Nic);
-
-    let degraded = devices
-        .iter()
-        .filter(|device| is_endpoint(device) || device.kind == DeviceKind::Switch)
-        .filter_map(|device| {
-            Some(format!(
-                "{} ({} of {})",
-                name(device),
-                device.seat.degraded_link?,
-                device.seat.link?
-            ))
-        });
-    let mut by_product = BTreeMap::<_, Vec<_>>::new();
-    for device in devices.iter().filter(|device| is_endpoint(device)) {
-        by_product
-            .entry(&device.seat.pci_id)
-            .or_default()
-            .extend(device.seat.link.map(|link| (device, link)));
-    }
-    let narrow = by_product.values().flat_map(|alike| {
-        let best = alike
-            .iter()
-            .map(|device| device.1)
-            .max_by(|a, b| a.gigabytes().total_cmp(&b.gigabytes()));
-        alike.iter().filter_map(move |&(device, link)| {
-            let best = best.filter(|best| link.gigabytes() < 0.9 * best.gigabytes())?;
-            Some(format!("{} ({link}, against {best})", name(device)))
-        })
-    });
-    [
-        Finding::new(Severity::Warning, "link-degraded", "a PCIe link has trained below what both its ends can do; NCCL reads only the most, so it plans for bandwidth that is not there", "reseat the card and its riser, and look for AER errors in the kernel's log")
-            .about(degraded),
-        Finding::new(Severity::Warning, "link-narrow", "a device has a slower PCIe link than others of its model, and every ring through it is held to that", "move it to a full slot, or check the slot's bifurcation in the firmware")
-            .about(narrow),
-    ]
 }

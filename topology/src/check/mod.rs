@@ -2,6 +2,7 @@
 
 mod files;
 mod gpus;
+mod links;
 mod nics;
 mod placement;
 
@@ -94,6 +95,7 @@ impl Machine {
         findings.extend(placement::of_functions(snapshot));
         findings.extend(placement::of_nics(snapshot, survey));
         findings.extend(gpus::check(snapshot, survey));
+        findings.extend(links::check(survey));
         findings.extend(nics::check(survey));
         findings.sort_by_key(|finding| finding.severity);
         findings

@@ -30,10 +30,12 @@ pub(super) fn of_functions(snapshot: &Snapshot) -> impl Iterator<Item = Finding>
     let (placed, unplaced): (Vec<&Gpu>, Vec<&Gpu>) = snapshot.gpus().iter().partition(is_placed);
     let mixed = placed.first().zip(unplaced.first()).and_then(|(with, without)| {
         let cause = format!(
-            "GPU {} has a NUMA node and GPU {} has none; NCCL will take them to be on different CPUs",
+            "GPU {} has a NUMA node and GPU {} has none; NCCL will take them to be on different \
+             CPUs",
             with.bus_id, without.bus_id
         );
-        Finding::new(Severity::Warning, "numa-mixed", cause, NUMA_CURE).about(unplaced.iter().map(|gpu| gpu.bus_id))
+        Finding::new(Severity::Warning, "numa-mixed", cause, NUMA_CURE)
+            .about(unplaced.iter().map(|gpu| gpu.bus_id))
     });
     [long, mixed].into_iter().flatten()
 }
@@ -42,7 +44,8 @@ pub(super) fn of_nics(snapshot: &Snapshot, survey: &Survey) -> impl Iterator<Ite
     let sockets = survey.nodes.iter().filter(|node| !node.cpus.is_empty()).count();
     let is_unknown = sockets > 1 && survey.gpus.iter().all(|gpu| gpu.seat.numa_node.is_none());
     let cause = format!(
-        "the machine has {sockets} NUMA nodes, but no GPU says which it is on, so NCCL merges them into one"
+        "the machine has {sockets} NUMA nodes, but no GPU says which it is on, so NCCL merges \
+         them into one"
     );
     let unknown = Finding::new(Severity::Warning, "numa-unknown", cause, NUMA_CURE)
         .about(survey.gpus.iter().filter(|_| is_unknown).map(|gpu| &gpu.name));

@@ -27,7 +27,7 @@ pub(crate) fn parse(text: &str) -> Result<Snapshot> {
         "topology" => return hwloc::parse(root),
         "graphs" => {
             "an NCCL graph (NCCL_GRAPH_FILE), which holds the rings and trees found on a \
-                     machine; name the file from NCCL_TOPO_DUMP_FILE instead"
+             machine; name the file from NCCL_TOPO_DUMP_FILE instead"
         }
         "algo" => "an MSCCL algorithm; name the file from NCCL_TOPO_DUMP_FILE instead",
         "topologydiff" => "a difference between two hwloc topologies; name one of them instead",

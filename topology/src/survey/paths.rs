@@ -8,8 +8,8 @@ use serde::{Serialize, Serializer};
 use crate::catalog::{BROADCOM_SWITCHES, PciId};
 use crate::closure::SWITCH_LINKS;
 use crate::gpu::Gpu;
-use crate::ids::BusId;
-use crate::inventory::{Function, Inventory, number};
+use crate::ids::{BusId, hex_number};
+use crate::inventory::{Function, Inventory};
 use crate::path;
 use crate::snapshot::Snapshot;
 
@@ -164,7 +164,7 @@ impl Position {
 
 /// The chip's device id, if a switch is that level of a PEX88000 or PEX89000 in its base mode.
 fn broadcom_chip(snapshot: &Snapshot, switch: &Function, level: u32) -> Option<u16> {
-    let read = |name| snapshot.sys.text(&path::join(&switch.path, name)).and_then(number);
+    let read = |name| snapshot.sys.text(&path::join(&switch.path, name)).and_then(hex_number);
     let mode = match switch.id {
         PciId(BROADCOM_SWITCHES, 0xc010) => 0xa,
         PciId(BROADCOM_SWITCHES, 0xc030) => level,

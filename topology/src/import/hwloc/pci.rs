@@ -8,9 +8,9 @@ use crate::build::{Builder, Cpus, Ibdev, LinkLayer, Netdev, Part, Place, Port};
 use crate::catalog::{NVIDIA, PciId};
 use crate::error::Result;
 use crate::gpu::{ComputeCapability, Gpu};
-use crate::ids::{BusId, parse_hex};
+use crate::ids::{BusId, hex_number, parse_hex};
 use crate::import::{Seen, assume_rate};
-use crate::inventory::{Role, number};
+use crate::inventory::Role;
 use crate::link::Link;
 
 struct Importer<'a, 'e> {
@@ -165,7 +165,7 @@ impl<'e> Importer<'_, 'e> {
             }
         }
         let has_lid = |device: Element<'_>| {
-            device.info("Port1LID").and_then(number).is_some_and(|lid| lid != 0)
+            device.info("Port1LID").and_then(hex_number).is_some_and(|lid| lid != 0)
         };
         let layer = match () {
             () if part.id.is_efa() => LinkLayer::Efa,
@@ -208,7 +208,7 @@ impl<'e> Importer<'_, 'e> {
             Some(Port {
                 gbps,
                 state: info("State")?.parse().ok()?,
-                lid: info("LID").and_then(self::number),
+                lid: info("LID").and_then(hex_number),
                 gids: gids.map(str::to_ascii_lowercase).collect(),
             })
         };

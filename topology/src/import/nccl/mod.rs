@@ -14,8 +14,7 @@ use crate::cpu::{Arch, Cpu};
 use crate::cpuset::{self, CpuSet};
 use crate::error::Result;
 use crate::gpu::{C2c, ComputeCapability, Gpu};
-use crate::ids::{BusId, Minor};
-use crate::inventory::number;
+use crate::ids::{BusId, Minor, hex_number};
 use crate::link::Link;
 use crate::snapshot::{Facts, Snapshot};
 
@@ -262,7 +261,7 @@ impl<'a> Reader<'a> {
 }
 
 fn hex(text: &str, most: u32) -> std::result::Result<u32, String> {
-    number(text)
+    hex_number(text)
         .filter(|&number| number <= most)
         .ok_or(format!("is not a hex number up to {most:#x}"))
 }
