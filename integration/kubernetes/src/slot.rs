@@ -58,7 +58,7 @@ impl FromStr for Slot {
             share: share.parse().ok(),
         };
         let has_device = slot.gpu.is_some() || slot.nic.is_some();
-        ensure!(has_device && slot.to_string() == id, "{id:.80?} is not one of gpugate's ids");
+        ensure!(has_device && slot.to_string() == id, "\"{id:.80}\" is not one of gpugate's ids");
         Ok(slot)
     }
 }
@@ -71,4 +71,5 @@ fn an_id_is_read_back_or_refused() {
     for id in ["", "#1", "mlx5_0", "nic-a#", "nic-a#x", "gpu-0+mlx5_0"] {
         assert!(id.parse::<Slot>().is_err(), "{id:?}");
     }
+    assert!("x".repeat(1000).parse::<Slot>().unwrap_err().to_string().len() < 120);
 }

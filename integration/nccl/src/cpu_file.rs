@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
+use roxmltree::{Document, Node};
 use topology::{Arch, Cpu};
 
 /// For a source that does not say: Sapphire Rapids.
@@ -33,7 +34,7 @@ pub(crate) fn complete(
     cpu: Option<&Cpu>,
 ) -> Result<String> {
     let text = topology::plain_xml(theirs.unwrap_or("<system version=\"1\">\n</system>\n"))?;
-    let document = roxmltree::Document::parse(&text)?;
+    let document = Document::parse(&text)?;
     let system = document.root_element();
     if !system.has_tag_name("system") {
         bail!(
@@ -42,7 +43,7 @@ pub(crate) fn complete(
         );
     }
     let attributes = attributes(cpu);
-    let lacking = |element: Option<roxmltree::Node<'_, '_>>| {
+    let lacking = |element: Option<Node<'_, '_>>| {
         let lacking = attributes
             .iter()
             .filter(|(name, _)| element.is_none_or(|cpu| !cpu.has_attribute(*name)));
@@ -50,7 +51,10 @@ pub(crate) fn complete(
     };
 
     let (mut out, mut done, mut nodes) = (String::new(), 0, nodes.clone());
-    for cpu in system.children().filter(|child| child.has_tag_name("cpu")) {
+    // NCCL knows no namespaces, so to it `<a:cpu>` is another element.
+    let is_cpu =
+        |child: &Node<'_, '_>| child.has_tag_name("cpu") && text[child.range()].starts_with("<cpu");
+    for cpu in system.children().filter(is_cpu) {
         let after_name = cpu.range().start + "<cpu".len();
         out.extend([&text[done..after_name], &lacking(Some(cpu))]);
         done = after_name;
@@ -61,4 +65,11 @@ pub(crate) fn complete(
     out.extend(nodes.iter().map(|node| format!("  <cpu numaid=\"{node}\"{}/>\n", lacking(None))));
     // NCCL takes a carriage return or a tab for part of a name.
     Ok((out + &text[end..]).replace(['\r', '\t'], " "))
+}
+
+#[test]
+fn an_element_with_a_prefix_is_left_as_it_is() {
+    let theirs = "<system><éé:cpu xmlns:éé='a'/><cpu numaid='0'/></system>";
+    let text = complete(Some(theirs), &BTreeSet::from([0]), None).unwrap();
+    assert!(text.starts_with("<system><éé:cpu xmlns:éé='a'/><cpu arch="), "{text}");
 }
