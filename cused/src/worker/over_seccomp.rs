@@ -16,8 +16,11 @@ pub(super) fn serve(listener: &Listener, shared: &Shared<'_>) {
     let handle = |call: &Notification| {
         let Notification { caller, fd, ioctl, .. } = *call;
         let regular = regulars.get(caller);
-        let file = regular.as_ref().map_or_else(|| caller.stat(fd), |it| it.stat(fd))?;
-        let Some(Found { device, is_promoted }) = files.identify(&file) else {
+        let (found, real) = match &regular {
+            Some(regular) => regular.identify(fd, files)?,
+            None => (files.identify(&caller.stat(fd)?), None),
+        };
+        let Some(Found { device, is_promoted }) = found else {
             // Letting it run would be a way in: dup2 could put a real file there first.
             dispatcher.journal.log_denial(
                 format_args!("ioctl {:#x}", ioctl.number),
@@ -25,8 +28,8 @@ pub(super) fn serve(listener: &Listener, shared: &Shared<'_>) {
             );
             return Err(Errno::ENOTTY);
         };
-        let transport =
-            Transport::Seccomp(Trap { listener, call, regular: regular.as_deref(), is_promoted });
+        let (regular, real) = (regular.as_deref(), real.as_ref());
+        let transport = Transport::Seccomp(Trap { listener, call, regular, is_promoted, real });
         Ok(dispatcher.dispatch(&Request { transport, files, device, caller, ioctl }))
     };
     // An answer reaches only a thread that still waits, so a reused thread id gains nothing.

@@ -9,17 +9,19 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::os::fd::{OwnedFd, RawFd};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use nix::errno::Errno;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Mode, OFlags, Statx};
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
 use super::caller::{Caller, errno, stat_at};
+use super::files::{Found, RealFiles};
 use super::lock;
 use super::seals::Sealed;
+use crate::lease::Driver;
 
 /// For each listener. Each takes up to four descriptors.
 const MAX_REGULARS: usize = 256;
@@ -32,6 +34,8 @@ pub(super) struct Regular {
     descriptors: OwnedFd,
     pub(super) space: Option<Space>,
     requests: AtomicU32,
+    /// The descriptor of its last request, if that was a real GPU file. Otherwise -1.
+    usual: AtomicI32,
 }
 
 /// An address space that is still the caller's.
@@ -62,7 +66,8 @@ impl Regular {
         let thread = caller.thread_pidfd().ok()?;
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         let descriptors = rustix::fs::open(caller.0.path("fd"), flags, Mode::empty()).ok()?;
-        Some(Self { thread, descriptors, space: Space::of(caller), requests: AtomicU32::new(0) })
+        let space = Space::of(caller);
+        Some(Self { thread, descriptors, space, requests: 0.into(), usual: (-1).into() })
     }
 
     fn lives(&self) -> bool {
@@ -71,9 +76,24 @@ impl Regular {
         poll(&mut both, Some(&Timespec::default())) == Ok(0)
     }
 
-    /// As [`Caller::stat`].
-    pub(super) fn stat(&self, fd: RawFd) -> Result<Statx, Errno> {
-        stat_at(&self.descriptors, &fd.to_string())
+    /// Which device a descriptor is. A real GPU file must be duplicated in any case, so where one
+    /// is expected, that comes first and spares a walk through `/proc`.
+    pub(super) fn identify<'a>(
+        &self,
+        fd: RawFd,
+        files: &RealFiles<'a>,
+    ) -> Result<(Option<Found<'a>>, Option<Arc<OwnedFd>>), Errno> {
+        let is_usual = self.usual.swap(-1, Relaxed) == fd;
+        let copy = is_usual.then(|| self.duplicate(fd).ok()).flatten();
+        let found = files.identify(&match &copy {
+            Some(copy) => stat_at(copy, "")?,
+            None => stat_at(&self.descriptors, &fd.to_string())?,
+        });
+        if !found.as_ref().is_some_and(|it| it.is_promoted && it.device.driver != Driver::Verbs) {
+            return Ok((found, None));
+        }
+        self.usual.store(fd, Relaxed);
+        Ok((found, copy.map(Arc::new)))
     }
 
     /// As [`Caller::duplicate`].

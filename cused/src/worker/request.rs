@@ -32,6 +32,8 @@ pub(super) struct Trap<'a> {
     pub(super) regular: Option<&'a Regular>,
     /// Whether its descriptor was the real file when it arrived.
     pub(super) is_promoted: bool,
+    /// A duplicate of that file, if one was at hand.
+    pub(super) real: Option<&'a Arc<OwnedFd>>,
 }
 
 pub(super) struct Request<'a> {
@@ -87,6 +89,7 @@ impl Request<'_> {
     pub(super) fn real_file(&self) -> Result<Arc<OwnedFd>, Errno> {
         match self.transport {
             Transport::Cuse(handle) => self.files.get(handle, self.device).ok_or(Errno::EBADF),
+            Transport::Seccomp(Trap { real: Some(real), .. }) => Ok(real.clone()),
             Transport::Seccomp(Trap { call, is_promoted, .. }) => {
                 self.resolve(call.fd, &Found { device: self.device, is_promoted })
             }

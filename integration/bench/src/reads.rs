@@ -83,7 +83,7 @@ pub(crate) fn live(scratch: &Scratch) -> Result<()> {
     daemon.await_output("serving");
     let _lxcfs = scratch.start(
         "mkdir lxcfs; mount -t tmpfs run /run; library=$(find \"$GPUGATE_LXCFS\" -name liblxcfs.so)
-         LD_LIBRARY_PATH=${library%/*} exec \"$GPUGATE_LXCFS/usr/bin/lxcfs\" -f -p pid lxcfs",
+         LD_LIBRARY_PATH=${library%/*} exec \"$GPUGATE_LXCFS/usr/bin/lxcfs\" -f -p \"$PWD/pid\" \"$PWD/lxcfs\"",
     );
     let theirs = scratch.at("lxcfs/sys").join(CPUS);
     wait_until("lxcfs serves", || theirs.exists());

@@ -25,12 +25,19 @@ enum Use {
 }
 
 #[derive(Default)]
+struct Uses {
+    of: HashMap<u32, Use>,
+    /// Waking is a system call, even if none does.
+    waiting: usize,
+}
+
+#[derive(Default)]
 pub(super) struct Clients {
     /// The process and descriptor that made each client. It is only where to look first.
     hints: Mutex<HashMap<u32, (Caller, RawFd)>>,
     /// Freeing a client waits for the calls that name it, or another lease could take its handle
     /// between their proof and their turn in the driver.
-    uses: Mutex<HashMap<u32, Use>>,
+    uses: Mutex<Uses>,
     use_ended: Condvar,
 }
 
@@ -74,15 +81,15 @@ impl Clients {
 
     fn reserve(&self, handles: &[u32], frees: bool) -> Proof<'_> {
         let is_in_the_way = |current: &Use| frees || *current == Use::BeingFreed;
-        let mut uses = self
-            .use_ended
-            .wait_while(lock(&self.uses), |uses| {
-                handles.iter().any(|handle| uses.get(handle).is_some_and(is_in_the_way))
-            })
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut uses = lock(&self.uses);
+        while handles.iter().any(|handle| uses.of.get(handle).is_some_and(is_in_the_way)) {
+            uses.waiting += 1;
+            uses = self.use_ended.wait(uses).unwrap_or_else(PoisonError::into_inner);
+            uses.waiting -= 1;
+        }
         for &handle in handles {
             let first = if frees { Use::BeingFreed } else { Use::By(0) };
-            if let Use::By(calls) = uses.entry(handle).or_insert(first) {
+            if let Use::By(calls) = uses.of.entry(handle).or_insert(first) {
                 *calls += 1;
             }
         }
@@ -111,11 +118,13 @@ impl Drop for Proof<'_> {
     fn drop(&mut self) {
         let mut uses = lock(&self.clients.uses);
         for handle in &self.handles {
-            match uses.get_mut(handle) {
+            match uses.of.get_mut(handle) {
                 Some(Use::By(calls @ 2..)) => *calls -= 1,
-                _ => drop(uses.remove(handle)),
+                _ => drop(uses.of.remove(handle)),
             }
         }
-        self.clients.use_ended.notify_all();
+        if uses.waiting > 0 {
+            self.clients.use_ended.notify_all();
+        }
     }
 }
