@@ -1,8 +1,7 @@
 //! A directory of tables, which come before the built-in ones.
 
-use std::fs::{self, File, Permissions};
-use std::io::{ErrorKind, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -11,7 +10,7 @@ use capabilities::nvidia::{self, Abi, Table, Version};
 /// Where cused looks for tables.
 pub const DEFAULT_DIR: &str = "/etc/gpugate/nvidia";
 /// A table is about 80 KiB.
-const MAX_BYTES: u64 = 8 << 20;
+const MAX_BYTES: usize = 8 << 20;
 
 /// The tables that an operator has made.
 #[derive(Debug)]
@@ -146,22 +145,13 @@ impl Store {
 fn read(path: &Path) -> Result<Table> {
     // Opening a pipe would wait for ever.
     ensure!(path.metadata()?.is_file(), "it is not a file");
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
-    Table::parse(&bytes).map_err(|cause| anyhow!(cause))
+    let text = topology::read_text(path)?;
+    ensure!(text.len() <= MAX_BYTES, "it is past the limit of 8 MiB for a table");
+    Table::parse(text.as_bytes()).map_err(|cause| anyhow!(cause))
 }
 
-/// A reader sees the old file or the new one, never a part.
 fn write(path: &Path, table: &Table) -> Result<()> {
-    let write = || -> Result<()> {
-        let dir = path.parent().context("it has no directory")?;
-        fs::create_dir_all(dir)?;
-        let mut file = tempfile::NamedTempFile::new_in(dir)?;
-        file.write_all(table.to_json().as_bytes())?;
-        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    let dir = path.parent().context("it has no directory")?;
+    fs::create_dir_all(dir).with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(topology::save(path, table.to_json().as_bytes())?)
 }

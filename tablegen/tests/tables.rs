@@ -126,6 +126,9 @@ fn the_first_format_opens_however_it_was_saved() {
     let table = load(SAMPLE).unwrap();
     assert_eq!(table.structs["NVOS54_PARAMETERS"].fields["status"].at, 28);
     assert_eq!(load(format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"))).unwrap(), table);
+    let utf16 = format!("\u{feff}{SAMPLE}");
+    let utf16: Vec<u8> = utf16.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(load(utf16).unwrap(), table);
 }
 
 #[test]
@@ -133,6 +136,7 @@ fn a_damaged_table_is_refused_with_its_name_and_the_cause() {
     for (text, cause) in [
         (&SAMPLE[..SAMPLE.len() / 2], "EOF while parsing"),
         ("", "at line 1"),
+        (&(SAMPLE.to_owned() + &" ".repeat(8 << 20)), "past the limit of 8 MiB"),
         (&SAMPLE.replace("\"version\": 1", "\"version\": 2"), "reads up to 1; upgrade gpugate"),
         (&SAMPLE.replace("nvidia-table\",", "snapshot\","), "its format is \"gpugate-snapshot\""),
         (&SAMPLE.replace("\"0x2a\"", "\"42\""), "\"42\" is not a number such as \"0x2a\" at line"),

@@ -129,10 +129,6 @@ impl Table {
 
     /// Reads a table's file. The error gives the line and the cause.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
-            return Err("it is UTF-16; save it as UTF-8".to_owned());
-        }
-        let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
         let damaged = |error| format!("{error}; make it again with `cused nvidia-table`");
         let Header { format, version } = serde_json::from_slice(bytes).map_err(damaged)?;
         if format != FORMAT {
