@@ -1,4 +1,4 @@
-//! What all resources share: the daemons, the last survey, and the lists that kubelet watches.
+//! What all resources share: the daemons, the stock, and the lists that kubelet watches.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use crate::api::{Allocation, DeviceList};
 use crate::checkpoint::{Checkpoint, Entry};
 use crate::daemons::{Daemons, Grant};
-use crate::offer::Survey;
+use crate::offer::Stock;
 use crate::prefer::{Wish, prefer};
 use crate::slot::Slot;
 
@@ -34,9 +34,9 @@ pub(crate) struct Node {
 
 #[derive(Debug, Default)]
 struct State {
-    survey: Survey,
+    stock: Stock,
     /// When its devices were read, which takes sysfsd a walk of `/sys`.
-    surveyed: Option<Instant>,
+    devices_read: Option<Instant>,
     latest: Option<(Instant, Grant)>,
 }
 
@@ -64,24 +64,24 @@ impl Node {
     pub(crate) fn refresh(&self) -> Result<Vec<Name>> {
         let state = &mut *lock(&self.state);
         let updated = self.update(state);
-        self.publish(&state.survey);
-        updated.map(|()| state.survey.grants.iter().map(|grant| grant.name.clone()).collect())
+        self.publish(&state.stock);
+        updated.map(|()| state.stock.grants.iter().map(|grant| grant.name.clone()).collect())
     }
 
-    fn update(&self, State { survey, surveyed, .. }: &mut State) -> Result<()> {
-        survey.is_current = false;
-        if surveyed.is_none_or(|at| at.elapsed() >= self.config.kubernetes.poll) {
-            survey.devices = self.daemons.devices()?;
-            *surveyed = Some(Instant::now());
+    fn update(&self, State { stock, devices_read, .. }: &mut State) -> Result<()> {
+        stock.is_current = false;
+        if devices_read.is_none_or(|at| at.elapsed() >= self.config.kubernetes.poll) {
+            stock.devices = self.daemons.devices()?;
+            *devices_read = Some(Instant::now());
         }
-        survey.grants = self.daemons.grants()?;
-        survey.is_current = true;
+        stock.grants = self.daemons.grants()?;
+        stock.is_current = true;
         Ok(())
     }
 
-    fn publish(&self, survey: &Survey) {
+    fn publish(&self, stock: &Stock) {
         for (resource, list) in self.config.kubernetes.resources.iter().zip(&self.lists) {
-            let devices = survey.offer(resource);
+            let devices = stock.offer(resource);
             if list.borrow().devices != devices {
                 let healthy = devices.iter().filter(|device| device.health == "Healthy").count();
                 tracing::info!("{}: {healthy} of {} are healthy", resource.name, devices.len());
@@ -102,9 +102,9 @@ impl Node {
         required: &[Slot],
         size: usize,
     ) -> Vec<Slot> {
-        let State { survey, latest, .. } = &*lock(&self.state);
+        let State { stock, latest, .. } = &*lock(&self.state);
         // kubelet may not have heard yet.
-        available.retain(|slot| survey.rival(resource, slot).is_none());
+        available.retain(|slot| stock.rival(resource, slot).is_none());
         let companions = match latest {
             Some((at, grant))
                 if at.elapsed() < SAME_CONTAINER && grant.resource != resource.name =>
@@ -113,7 +113,7 @@ impl Node {
             }
             _ => &[],
         };
-        prefer(survey, &Wish { available: &available, required, size, companions })
+        prefer(stock, &Wish { available: &available, required, size, companions })
     }
 
     pub(crate) fn allocate(&self, resource: &Resource, slots: &[Slot]) -> Result<Allocation> {
@@ -124,16 +124,16 @@ impl Node {
         let (grant, allocation) = self.daemons.create(resource, slots).or_else(|error| {
             // The daemon may have been restarted. Whatever it left is collected.
             tracing::debug!("trying again after: {error:#}");
-            state.surveyed = None;
+            state.devices_read = None;
             self.check(state, resource, slots)?;
             self.daemons.create(resource, slots)
         })?;
         let ids: Vec<_> = slots.iter().map(Slot::to_string).collect();
         let noun = self.daemons.noun();
         tracing::info!("{}: made {noun} {} of {}", resource.name, grant.name, ids.join(" "));
-        state.survey.grants.push(grant.clone());
+        state.stock.grants.push(grant.clone());
         state.latest = Some((Instant::now(), grant));
-        self.publish(&state.survey);
+        self.publish(&state.stock);
         Ok(allocation)
     }
 
@@ -143,11 +143,11 @@ impl Node {
             ensure!(start.elapsed() < PATIENCE, error);
             sleep(Duration::from_millis(200));
         }
-        let survey = &state.survey;
-        let offered = survey.slots(resource);
+        let stock = &state.stock;
+        let offered = stock.slots(resource);
         for slot in slots {
             ensure!(offered.contains(slot), "{slot} is not on this node any more");
-            if let Some(Grant { name, resource, .. }) = survey.rival(resource, slot) {
+            if let Some(Grant { name, resource, .. }) = stock.rival(resource, slot) {
                 bail!("{slot} is in use as {resource}, by {} {name}", self.daemons.noun());
             }
         }
@@ -160,7 +160,7 @@ impl Node {
         // The check only spares a pod some confusion, so a lost checkpoint need not stop it.
         let checkpoint = Checkpoint::read(&self.plugins_dir());
         let entries = checkpoint.map(|it| it.entries).unwrap_or_default();
-        let grants = lock(&self.state).survey.grants.clone();
+        let grants = lock(&self.state).stock.grants.clone();
         let has_slots = |entry: &&Entry| {
             let is_it = |it: &Grant| it.name == entry.grant && it.slots == slots;
             entry.resource == resource.name && grants.iter().any(is_it)

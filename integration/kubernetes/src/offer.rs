@@ -11,14 +11,14 @@ use crate::slot::Slot;
 
 /// The node, as the daemons last described it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Survey {
+pub(crate) struct Stock {
     pub(crate) devices: Devices,
     pub(crate) grants: Vec<Grant>,
     /// Whether they answered when last asked.
     pub(crate) is_current: bool,
 }
 
-impl Survey {
+impl Stock {
     /// A slot's GPU and its place among the distances, if it has one that is still there.
     pub(crate) fn gpu(&self, slot: &Slot) -> Option<(usize, &Gpu)> {
         self.devices.gpus.iter().enumerate().find(|(_, gpu)| slot.gpu.as_ref() == Some(&gpu.name))
@@ -128,7 +128,7 @@ pub(crate) mod tests {
     use super::*;
 
     /// GPUs `0`, `1`... two to a switch and four to a socket, and NICs `a`, `b`... on these switches.
-    pub(crate) fn machine(gpus: u32, nics: &[u32]) -> Survey {
+    pub(crate) fn machine(gpus: u32, nics: &[u32]) -> Stock {
         let between = |a: u32, b: u32| match () {
             () if a == b => 100,
             () if a / 2 == b / 2 => 400,
@@ -147,7 +147,7 @@ pub(crate) mod tests {
             healthy: true,
         };
         let (gpus, nics) = ((0..gpus).map(gpu).collect(), ('a'..).zip(nics).map(nic).collect());
-        Survey { devices: Devices { live: true, gpus, nics }, grants: Vec::new(), is_current: true }
+        Stock { devices: Devices { live: true, gpus, nics }, grants: Vec::new(), is_current: true }
     }
 
     pub(crate) fn resource(kind: Kind, shares: u32) -> Resource {
@@ -156,8 +156,8 @@ pub(crate) mod tests {
         resource
     }
 
-    pub(crate) fn hold(survey: &mut Survey, resource: &Resource, id: &str) {
-        survey.grants.push(Grant {
+    pub(crate) fn hold(stock: &mut Stock, resource: &Resource, id: &str) {
+        stock.grants.push(Grant {
             name: "held".parse().unwrap(),
             resource: resource.name.clone(),
             slots: vec![id.parse().unwrap()],
@@ -166,9 +166,9 @@ pub(crate) mod tests {
     }
 
     /// The ids without their prefixes, and `!` before those that are unhealthy.
-    fn offer(survey: &Survey, resource: &Resource) -> String {
+    fn offer(stock: &Stock, resource: &Resource) -> String {
         let word = |it: Device| if it.health == "Healthy" { it.id } else { format!("!{}", it.id) };
-        let words: Vec<_> = survey.offer(resource).into_iter().map(word).collect();
+        let words: Vec<_> = stock.offer(resource).into_iter().map(word).collect();
         words.join(" ").replace("gpu-", "").replace("nic-", "")
     }
 
@@ -191,9 +191,9 @@ pub(crate) mod tests {
         let [gpu, nic, pair] = [Kind::Gpu, Kind::Nic, Kind::GpuNic].map(|kind| resource(kind, 1));
         let (shared, shared_pair) = (resource(Kind::Nic, 2), resource(Kind::GpuNic, 2));
         let offers = |holder, id| {
-            let mut survey = machine(2, &[0, 0]);
-            hold(&mut survey, holder, id);
-            [&gpu, &nic, &pair, &shared].map(|it| offer(&survey, it)).join(", ")
+            let mut stock = machine(2, &[0, 0]);
+            hold(&mut stock, holder, id);
+            [&gpu, &nic, &pair, &shared].map(|it| offer(&stock, it)).join(", ")
         };
         assert_eq!(offers(&gpu, "gpu-0"), "0 1, a b, !0+a 1+b, a#0 a#1 b#0 b#1");
         assert_eq!(offers(&nic, "nic-b"), "0 1, a b, 0+a !1+b, a#0 a#1 !b#0 !b#1");
@@ -205,21 +205,21 @@ pub(crate) mod tests {
     #[test]
     fn a_held_slot_outlasts_its_nic_and_the_daemons_but_not_its_gpu() {
         let pair = resource(Kind::GpuNic, 1);
-        let mut survey = machine(2, &[0]);
-        hold(&mut survey, &pair, "gpu-0+nic-moved");
-        assert_eq!(offer(&survey, &pair), "0+moved 1+a");
-        survey.is_current = false;
-        assert_eq!(offer(&survey, &pair), "0+moved !1+a");
-        survey.devices.gpus[0].healthy = false;
-        assert_eq!(offer(&survey, &pair), "!0+moved !1+a");
+        let mut stock = machine(2, &[0]);
+        hold(&mut stock, &pair, "gpu-0+nic-moved");
+        assert_eq!(offer(&stock, &pair), "0+moved 1+a");
+        stock.is_current = false;
+        assert_eq!(offer(&stock, &pair), "0+moved !1+a");
+        stock.devices.gpus[0].healthy = false;
+        assert_eq!(offer(&stock, &pair), "!0+moved !1+a");
     }
 
     #[test]
     fn only_a_live_machine_gives_numa_hints() {
-        let mut survey = machine(8, &[0]);
-        let last = |survey: &Survey| survey.offer(&resource(Kind::GpuNic, 8)).remove(7).topology;
-        assert_eq!(last(&survey).unwrap().nodes, [NumaNode { id: 1 }]);
-        survey.devices.live = false;
-        assert_eq!(last(&survey), None);
+        let mut stock = machine(8, &[0]);
+        let last = |stock: &Stock| stock.offer(&resource(Kind::GpuNic, 8)).remove(7).topology;
+        assert_eq!(last(&stock).unwrap().nodes, [NumaNode { id: 1 }]);
+        stock.devices.live = false;
+        assert_eq!(last(&stock), None);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::offer::Survey;
+use crate::offer::Stock;
 use crate::slot::Slot;
 
 /// On sysfsd's scale of distances: within a NUMA node, and across two.
@@ -23,7 +23,7 @@ pub(crate) struct Wish<'a> {
 
 /// The slots that are nearest each other and their companions. Of equals, the NICs with the fewest
 /// holders, and then the GPUs that leave the closest groups for later pods.
-pub(crate) fn prefer(survey: &Survey, wish: &Wish<'_>) -> Vec<Slot> {
+pub(crate) fn prefer(stock: &Stock, wish: &Wish<'_>) -> Vec<Slot> {
     let mut free: Vec<&Slot> =
         wish.available.iter().filter(|slot| !wish.required.contains(slot)).collect();
     free.sort();
@@ -33,54 +33,54 @@ pub(crate) fn prefer(survey: &Survey, wish: &Wish<'_>) -> Vec<Slot> {
 
     let score = |chosen: &Vec<&Slot>| {
         let spread = |(index, slot): (usize, &&Slot)| {
-            total(survey, slot, chosen[..index].iter().copied().chain(wish.companions))
+            total(stock, slot, chosen[..index].iter().copied().chain(wish.companions))
         };
-        let to_free = |slot: &&Slot| total(survey, slot, free.iter().copied());
+        let to_free = |slot: &&Slot| total(stock, slot, free.iter().copied());
         (
             chosen.iter().enumerate().map(spread).sum::<u64>(),
-            chosen.iter().map(|slot| holders(survey, slot)).sum::<usize>(),
+            chosen.iter().map(|slot| holders(stock, slot)).sum::<usize>(),
             Reverse(chosen.iter().filter(|slot| slot.gpu.is_some()).map(to_free).sum::<u64>()),
         )
     };
-    let sets = firsts.into_iter().map(|first| grow(survey, wish, &free, first));
+    let sets = firsts.into_iter().map(|first| grow(stock, wish, &free, first));
     let best = sets.min_by_key(score).unwrap_or_else(|| wish.required.iter().collect());
     best.into_iter().cloned().collect()
 }
 
 /// The required slots, `first`, and then whichever is nearest to all so far.
-fn grow<'a>(survey: &Survey, wish: &Wish<'a>, free: &[&'a Slot], first: &Slot) -> Vec<&'a Slot> {
+fn grow<'a>(stock: &Stock, wish: &Wish<'a>, free: &[&'a Slot], first: &Slot) -> Vec<&'a Slot> {
     let mut chosen: Vec<&Slot> = wish.required.iter().collect();
     let rank = |&slot: &&'a Slot| {
-        let cost = total(survey, slot, wish.required.iter().chain(wish.companions));
-        (slot != first, cost, holders(survey, slot), slot)
+        let cost = total(stock, slot, wish.required.iter().chain(wish.companions));
+        (slot != first, cost, holders(stock, slot), slot)
     };
     let mut left: Vec<_> = free.iter().map(rank).collect();
     while chosen.len() < wish.size
         && let Some(index) = (0..left.len()).min_by_key(|&index| left[index])
     {
         let (.., next) = left.swap_remove(index);
-        left.iter_mut().for_each(|(_, cost, _, slot)| *cost += total(survey, slot, [next]));
+        left.iter_mut().for_each(|(_, cost, _, slot)| *cost += total(stock, slot, [next]));
         chosen.push(next);
     }
     chosen
 }
 
-fn holders(survey: &Survey, slot: &Slot) -> usize {
-    let held = survey.grants.iter().flat_map(|grant| &grant.slots);
+fn holders(stock: &Stock, slot: &Slot) -> usize {
+    let held = stock.grants.iter().flat_map(|grant| &grant.slots);
     held.filter(|held| held.has_nic_of(slot)).count()
 }
 
-fn total<'a>(survey: &Survey, slot: &Slot, others: impl IntoIterator<Item = &'a Slot>) -> u64 {
-    others.into_iter().map(|other| u64::from(distance(survey, slot, other).unwrap_or(SYS))).sum()
+fn total<'a>(stock: &Stock, slot: &Slot, others: impl IntoIterator<Item = &'a Slot>) -> u64 {
+    others.into_iter().map(|other| u64::from(distance(stock, slot, other).unwrap_or(SYS))).sum()
 }
 
-fn distance(survey: &Survey, a: &Slot, b: &Slot) -> Option<u32> {
-    match (survey.gpu(a), survey.gpu(b)) {
+fn distance(stock: &Stock, a: &Slot, b: &Slot) -> Option<u32> {
+    match (stock.gpu(a), stock.gpu(b)) {
         (Some((_, gpu)), Some((other, _))) => gpu.to_gpus.get(other).copied(),
-        (Some((_, gpu)), None) => gpu.to_nics.get(survey.nic(b)?.0).copied(),
-        (None, Some(_)) => distance(survey, b, a),
+        (Some((_, gpu)), None) => gpu.to_nics.get(stock.nic(b)?.0).copied(),
+        (None, Some(_)) => distance(stock, b, a),
         (None, None) if a.has_nic_of(b) => Some(SAME_NIC),
-        (None, None) => (survey.nic(a)?.1.numa_node == survey.nic(b)?.1.numa_node).then_some(NODE),
+        (None, None) => (stock.nic(a)?.1.numa_node == stock.nic(b)?.1.numa_node).then_some(NODE),
     }
 }
 
@@ -92,46 +92,42 @@ mod tests {
     use crate::offer::tests::{hold, machine, resource};
 
     /// A digit stands for a GPU, and anything else for a NIC.
-    fn choose(
-        survey: &Survey,
-        [available, required, companions]: [&str; 3],
-        size: usize,
-    ) -> String {
+    fn choose(stock: &Stock, [available, required, companions]: [&str; 3], size: usize) -> String {
         let id =
             |it: &str| format!("{}-{it}", if it.parse::<u8>().is_ok() { "gpu" } else { "nic" });
         let [available, required, companions] = &[available, required, companions]
             .map(|words| Slot::parse_all(words.split_whitespace().map(id)).unwrap());
-        let mut chosen = prefer(survey, &Wish { available, required, size, companions });
+        let mut chosen = prefer(stock, &Wish { available, required, size, companions });
         chosen.sort();
         chosen.iter().map(|slot| slot.to_string().split_off(4)).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
     fn gpus_are_close_and_leave_the_best_groups_whole() {
-        let survey = machine(8, &[0, 3]);
-        assert_eq!(choose(&survey, ["1 2 4 6 7", "", ""], 2), "6 7");
-        assert_eq!(choose(&survey, ["0 1 2 4 5 6 7", "", ""], 4), "4 5 6 7");
-        assert_eq!(choose(&survey, ["0 1 2 4 5 6 7", "", ""], 1), "2");
-        assert_eq!(choose(&survey, ["0 1 2 3 4 5", "", ""], 2), "4 5");
-        assert_eq!(choose(&survey, ["0 1 2 4 6 7", "4", ""], 2), "4 6");
-        assert_eq!(choose(&survey, ["0 2 4 7", "", "b"], 1), "7");
+        let stock = machine(8, &[0, 3]);
+        assert_eq!(choose(&stock, ["1 2 4 6 7", "", ""], 2), "6 7");
+        assert_eq!(choose(&stock, ["0 1 2 4 5 6 7", "", ""], 4), "4 5 6 7");
+        assert_eq!(choose(&stock, ["0 1 2 4 5 6 7", "", ""], 1), "2");
+        assert_eq!(choose(&stock, ["0 1 2 3 4 5", "", ""], 2), "4 5");
+        assert_eq!(choose(&stock, ["0 1 2 4 6 7", "4", ""], 2), "4 6");
+        assert_eq!(choose(&stock, ["0 2 4 7", "", "b"], 1), "7");
     }
 
     #[test]
     fn nics_are_distinct_near_their_gpu_and_least_used() {
-        let mut survey = machine(8, &[0, 2, 3]);
-        assert_eq!(choose(&survey, ["a b c", "", ""], 2), "b c");
-        assert_eq!(choose(&survey, ["a b c", "", "6"], 1), "c");
-        assert_eq!(choose(&survey, ["a#0 a#1 b#0 b#1", "", ""], 2), "a#0 b#0");
-        hold(&mut survey, &resource(Kind::Nic, 2), "nic-a#0");
-        assert_eq!(choose(&survey, ["a#1 b#0 b#1", "", ""], 1), "b#0");
+        let mut stock = machine(8, &[0, 2, 3]);
+        assert_eq!(choose(&stock, ["a b c", "", ""], 2), "b c");
+        assert_eq!(choose(&stock, ["a b c", "", "6"], 1), "c");
+        assert_eq!(choose(&stock, ["a#0 a#1 b#0 b#1", "", ""], 2), "a#0 b#0");
+        hold(&mut stock, &resource(Kind::Nic, 2), "nic-a#0");
+        assert_eq!(choose(&stock, ["a#1 b#0 b#1", "", ""], 1), "b#0");
     }
 
     #[test]
     fn a_wish_that_cannot_be_met_gets_what_there_is() {
-        let survey = machine(2, &[]);
-        assert_eq!(choose(&survey, ["0 0 9", "", ""], 5), "0 9");
-        assert_eq!(choose(&survey, ["1", "1", ""], 2), "1");
-        assert_eq!(choose(&survey, ["0 1", "", ""], 0), "");
+        let stock = machine(2, &[]);
+        assert_eq!(choose(&stock, ["0 0 9", "", ""], 5), "0 9");
+        assert_eq!(choose(&stock, ["1", "1", ""], 2), "1");
+        assert_eq!(choose(&stock, ["0 1", "", ""], 0), "");
     }
 }

@@ -62,13 +62,13 @@ fn lock_dir(node: &Node) -> Result<File> {
 }
 
 async fn poll(node: &Arc<Node>) {
-    let mut surveying = Trouble::new("ask the daemons");
+    let mut asking = Trouble::new("ask the daemons");
     let mut installing = Trouble::new("install the seccomp profile");
     let mut collecting = Trouble::new("tell which pods have gone");
     let mut sweeper = Sweeper::default();
     let mut unregistered = 0..node.lists.len();
     loop {
-        if let Some(grants) = surveying.note(node.run(Node::refresh).await) {
+        if let Some(grants) = asking.note(node.run(Node::refresh).await) {
             // No pod should come before the devices are known and the profile is there.
             if installing.note(node.run(|node| profile::install(&node.config)).await).is_some() {
                 for index in &mut unregistered {
