@@ -1,4 +1,4 @@
-//! The fuzz targets. Each panics if an input breaks a promise. See `docs/fuzzing.md`.
+//! The fuzz targets. Each panics if an input breaks a promise. See `docs/testing.md`.
 
 #![forbid(unsafe_code)]
 #![allow(clippy::unwrap_used, reason = "a failure here is a finding")]
