@@ -44,13 +44,14 @@ fn calls_that_nobody_waits_for_take_a_limited_number_of_threads() {
     greedy.await_output("abandoned");
     let worker = worker_of(&greedy);
     let threads = || fs::read_dir(format!("/proc/{worker}/task")).unwrap().count();
-    // The others are the first, and those of the three nodes and of poll.
-    wait_until("no watcher is left", || threads() == 128 + 5);
+    // The first, that of poll, and two at most for the listener and each of the three nodes.
+    let idle = 2 + 2 * 4;
+    assert!((128..=128 + idle).contains(&threads()));
     neighbour_is_served();
     assert_eq!(count("held"), 128);
 
     fs::write(JOURNAL, "hold 0").unwrap();
     greedy.await_output("served again");
-    wait_until("the threads have ended", || threads() == 1 + 5);
+    wait_until("the threads have ended", || threads() <= idle);
     greedy.signal_and_wait("SIGINT");
 }

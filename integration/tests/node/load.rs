@@ -26,7 +26,7 @@ fn census() -> String {
         done
         pgrep 'cused|sysfsd|exe' | count processes; count mounts </proc/mounts
         find /dev /sys/class/cuse /run/cdi /run/gpugate /var/lib/gpugate -xdev | count 'files and nodes'
-        grep -v -e ^control -e ^class -e ^escape -e ^uvm /proc/driver/gpusim; rdma resource")
+        grep -v -e ^control -e ^class -e ^escape -e ^uvm -e ^as-admin /proc/driver/gpusim; rdma resource")
     .ok()
 }
 
@@ -39,6 +39,9 @@ fn kibibytes() -> Vec<u64> {
 /// Makes a lease and starts its client, which is then killed at any point, or loses its lease.
 fn come(index: u64) -> Lease {
     let name = format!("load-{index}").leak();
+    if index.is_multiple_of(16) {
+        println!("{name}");
+    }
     let (gpu, nic) = (format!("--gpu {}", random(4)), format!("--uverbs rxe{}", random(2)));
     let verbs =
         "while :; do ibv_devinfo -v; cat /sys/class/*/*/ports/1/state /sys/class/net/*/mtu; done";
