@@ -20,7 +20,13 @@ pub(crate) fn counts(_: &Scratch) -> Result<()> {
     let requests = |count| format!("{count} requests");
     amount("1,000 more exchanges on mapped queues", figure("queues")?, 0.0, requests);
     amount("a million more writes to mapped GPU memory", figure("memory")?, 0.0, requests);
-    amount("an idle worker with a GPU and a NIC: PSS", figure("worker")?, 4096.0, mebibytes);
+    amount(
+        "one of eight idle workers, with a GPU and a NIC: PSS",
+        figure("worker")?,
+        4096.0,
+        mebibytes,
+    );
     amount("its porter", figure("porter")?, 4096.0, mebibytes);
+    amount("that worker while it was the only one", figure("alone")?, 4096.0, mebibytes);
     Ok(())
 }
