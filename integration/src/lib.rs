@@ -10,4 +10,4 @@ mod shell;
 pub use dump::Dump;
 pub use files::{Entry, entry, walk};
 pub use machines::{machine_files, real_machine};
-pub use shell::{Ran, Running, is_alive, sh, wait_until};
+pub use shell::{Ran, Running, is_alive, sh, stay_on_one_cpu, wait_until};

@@ -6,6 +6,7 @@ use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use tempfile::NamedTempFile;
@@ -21,6 +22,14 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
         sleep(Duration::from_millis(20));
     }
+}
+
+/// Keeps this test, and all that it starts, on the guest's first CPU. On a busy host it takes
+/// milliseconds to wake the other, which thousands of FUSE requests would each wait for.
+pub fn stay_on_one_cpu() {
+    let mut first = CpuSet::new();
+    first.set(0).unwrap();
+    sched_setaffinity(Pid::from_raw(0), &first).unwrap();
 }
 
 /// Whether a process exists and is no zombie.

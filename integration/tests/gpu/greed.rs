@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use integration::{Running, wait_until};
+use integration::{Running, stay_on_one_cpu, wait_until};
 
 use crate::{JOURNAL, LEASE, count, four_gpus, quietly, worker_of};
 
@@ -20,6 +20,7 @@ fn neighbour_is_served() {
 
 #[test]
 fn opens_and_lines_in_the_log_are_limited() {
+    stay_on_one_cpu();
     four_gpus();
     let mut greedy = Running::start(&format!(
         "ulimit -n 20000; exec cused run --gpu 1 --uverbs rxe0 -- \

@@ -1,11 +1,12 @@
 //! What a lease's command can and cannot reach.
 
-use integration::{Running, sh, wait_until};
+use integration::{Running, sh, stay_on_one_cpu, wait_until};
 
 use crate::{CLIENT, LEASE, assert_lines};
 
 #[test]
 fn the_other_device_appears_nowhere() {
+    stay_on_one_cpu();
     let search = "cd /sys; find . /dev -path ./fs/cgroup -prune -o -printf \"%p %l\\n\"; \
                   grep -rs \"\" devices/virtual/net devices/virtual/infiniband_* class; ibv_devices; ibstat -l; rdma link || true";
     let seen = sh(&format!("{LEASE} sh -c '{search}'")).ok();

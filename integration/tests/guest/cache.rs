@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::thread;
 
-use integration::{Entry, Running, entry, sh, wait_until};
+use integration::{Entry, Running, entry, sh, stay_on_one_cpu, wait_until};
 
 /// Lists every directory, follows every link and reads every static file.
 fn walk(root: &Path, failing: &[String]) -> Vec<(String, Entry)> {
@@ -24,6 +24,7 @@ fn walk(root: &Path, failing: &[String]) -> Vec<(String, Entry)> {
 
 #[test]
 fn a_warm_walk_sends_the_daemon_no_request() {
+    stay_on_one_cpu();
     let root = Path::new("/mnt");
     for source in ["hgx-h100", "/sys --all-pci"] {
         let mut daemon = Running::start(&format!("exec sysfsd mount {source} /mnt"));

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use integration::{Entry, Running, entry, sh, walk};
+use integration::{Entry, Running, entry, sh, stay_on_one_cpu, walk};
 
 use crate::{AS_NOBODY, public_copy};
 
@@ -58,6 +58,7 @@ fn compare_with_kernel(source: &str) -> Vec<String> {
 
 #[test]
 fn every_served_path_is_the_kernels() {
+    stay_on_one_cpu();
     // Reading a port's config wakes it, and it dozes off again a moment later.
     sh("for control in /sys/bus/pci/devices/*/power/control; do echo on >$control; done").ok();
     let all = compare_with_kernel("/sys --all-pci");
