@@ -56,13 +56,19 @@ pub(crate) fn tree(tree: &mut Dir) -> Result<()> {
 }
 
 /// Gives a directory what makes it a device to libudev and NCCL. `parent` is above it.
-pub(crate) fn register(tree: &mut Dir, dir: &str, subsystem: &str, parent: Option<&str>) {
+pub(crate) fn register<'a>(
+    tree: &'a mut Dir,
+    dir: &str,
+    subsystem: &str,
+    parent: Option<&str>,
+) -> &'a mut Dir {
     tree.make(subsystem);
     let device = tree.make(dir);
     device.add_value("uevent", Ok(Vec::new())).add("subsystem", Node::Link(subsystem.to_owned()));
     if let Some(parent) = parent {
         device.add("device", Node::Link(parent.to_owned()));
     }
+    device
 }
 
 fn mend_function(tree: &mut Dir, id: BusId, dir: &str) {
@@ -82,9 +88,8 @@ fn mend_function(tree: &mut Dir, id: BusId, dir: &str) {
 
     let bridge = path::parent(dir);
     let bus = format!("{bridge}/pci_bus/{}", id.bus_name());
-    register(tree, &bus, "class/pci_bus", Some(bridge));
     tree.make(bridge).add_value("uevent", Ok(Vec::new()));
-    let bus = tree.make(&bus);
+    let bus = register(tree, &bus, "class/pci_bus", Some(bridge));
     for (name, cpus) in affinity {
         if let Some(cpus) = cpus {
             bus.add_line(name, cpus);

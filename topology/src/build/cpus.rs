@@ -107,15 +107,13 @@ impl Cpus {
             .spend_on_cpus(self.threads.values().flat_map(sets).map(|set| 2 * set.bytes()).sum())?;
         for (&id, node) in &self.nodes {
             let at = format!("{NODES}/node{id}");
-            register(sys, &at, "bus/node", None);
-            self.write_node(sys.make(&at), id, node);
-            let all = sys.make(CPUS);
+            self.write_node(register(sys, &at, "bus/node", None), id, node);
             for cpu in &node.cpus {
                 let thread = self.threads[cpu];
-                write_cpu(all.make(&format!("cpu{cpu}")), &at, thread, sets(&thread));
+                let dir = register(sys, &format!("{CPUS}/cpu{cpu}"), "bus/cpu", None);
+                write_cpu(dir, &at, thread, sets(&thread));
             }
         }
-        sys.make("bus/cpu");
         Ok(())
     }
 
@@ -142,9 +140,7 @@ impl Cpus {
 }
 
 fn write_cpu(dir: &mut Dir, node: &str, thread: Thread, [core, package]: [&Spelled; 2]) {
-    dir.add(path::name(node), Node::Link(node.to_owned()))
-        .add("subsystem", Node::Link("bus/cpu".to_owned()))
-        .add_value("uevent", Ok(Vec::new()));
+    dir.add(path::name(node), Node::Link(node.to_owned()));
     let topology = dir.add_line("online", 1).make("topology");
     topology.add_line("core_id", thread.core).add_line("physical_package_id", thread.package);
     // Each set has an older name and a newer one, and readers use both.
