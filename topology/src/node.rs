@@ -86,6 +86,18 @@ impl Dir {
         }
     }
 
+    /// The file or link that stands where `path` needs a directory, with its own path.
+    pub(crate) fn obstacle<'a>(&self, path: &'a str) -> Option<(&'a str, &Node)> {
+        let (mut dir, mut start) = (self, 0);
+        for name in path::parts(path) {
+            match dir.0.get(name)? {
+                Node::Dir(below) => (dir, start) = (below, start + name.len() + 1),
+                node => return Some((&path[..start + name.len()], node)),
+            }
+        }
+        None
+    }
+
     /// The directory at `path`, made if need be. It replaces a file or link in its way.
     pub(crate) fn make(&mut self, path: &str) -> &mut Self {
         path::parts(path).fold(self, |dir, name| {

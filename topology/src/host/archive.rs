@@ -58,7 +58,7 @@ impl Archive {
             }
             ration.set(entry.size() + MAX_HEADER_BYTES);
             let Some(at) = inside(&entry.path_bytes())? else { continue };
-            if let Some(link) = link_above(&tree, &at) {
+            if let Some((link, Node::Link(_))) = tree.obstacle(path::parent(&at)) {
                 bail!("{last} would be written through the link {link:?}; make the tarball again");
             }
             let node = match entry.header().entry_type() {
@@ -94,19 +94,6 @@ impl Archive {
     fn get(&self, path: &str) -> Option<&Node> {
         self.tree.dir(&self.sys)?.get(path)
     }
-}
-
-/// A link that is where `at` has a directory on its way.
-fn link_above<'a>(tree: &Dir, at: &'a str) -> Option<&'a str> {
-    let (mut dir, mut end) = (tree, 0);
-    for name in path::parts(path::parent(at)) {
-        match dir.0.get(name)? {
-            Node::Dir(below) => (dir, end) = (below, end + name.len() + 1),
-            Node::Link(_) => return Some(&at[..end + name.len()]),
-            Node::File(_) => break,
-        }
-    }
-    None
 }
 
 fn damaged(last: &str, error: &io::Error) -> Error {

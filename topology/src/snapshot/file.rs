@@ -193,10 +193,7 @@ pub(crate) fn parse(text: &str) -> Result<Snapshot> {
     let (mut sys, mut budget) = (Dir::default(), Budget::default());
     for (DirPath(dir), entries) in dirs {
         // A parent sorts first, so a file in a directory's way is there by now.
-        let mut way = std::iter::once(dir.as_str()).chain(path::ancestors(&dir));
-        if let Some(file) =
-            way.find(|&at| matches!(sys.get(at), Some(Node::File(_) | Node::Link(_))))
-        {
+        if let Some((file, _)) = sys.obstacle(&dir) {
             bail!("{file} is both a directory and a file or link; remove one of them");
         }
         budget.spend_on_dirs(&sys, &dir).map_err(|cause| Error::new(format!("{dir}: {cause}")))?;
