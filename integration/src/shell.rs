@@ -24,8 +24,8 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
-/// Keeps this test, and all that it starts, on the guest's first CPU. On a busy host it takes
-/// milliseconds to wake the other, which thousands of FUSE requests would each wait for.
+/// Keeps this test, and all that it starts, on the guest's first CPU. On a busy host,
+/// thousands of FUSE requests take far longer between two emulated CPUs than on one.
 pub fn stay_on_one_cpu() {
     let mut first = CpuSet::new();
     first.set(0).unwrap();
