@@ -145,8 +145,7 @@ impl Store {
 fn read(path: &Path) -> Result<Table> {
     // Opening a pipe would wait for ever.
     ensure!(path.metadata()?.is_file(), "it is not a file");
-    let text = topology::read_text(path)?;
-    ensure!(text.len() <= MAX_BYTES, "it is past the limit of 8 MiB for a table");
+    let text = topology::read_text_within(path, MAX_BYTES)?;
     Table::parse(text.as_bytes()).map_err(|cause| anyhow!(cause))
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::error::{Error, Result, bail};
 
-const MAX_BYTES: usize = 256 << 20;
+pub(crate) const MAX_BYTES: usize = 256 << 20;
 const TAR_BLOCK: u64 = 512;
 
 pub(crate) enum Input {
@@ -14,34 +14,39 @@ pub(crate) enum Input {
     Text(String),
 }
 
-pub(crate) fn check_size(bytes: usize) -> Result<()> {
-    if bytes > MAX_BYTES {
-        bail!("is past the limit of {} MiB", MAX_BYTES >> 20);
+pub(crate) fn check_size(bytes: usize, limit: usize) -> Result<()> {
+    if bytes > limit {
+        bail!("is past the limit of {} MiB", limit >> 20);
     }
     Ok(())
 }
 
-pub(crate) fn open(path: &Path) -> Result<Input> {
+pub(crate) fn open(path: &Path, limit: usize) -> Result<Input> {
     let file = File::open(path).map_err(Error::new)?;
     let size = usize::try_from(file.metadata().map_err(Error::new)?.len()).unwrap_or(usize::MAX);
     let (start, file) = peek(io::BufReader::new(file))?;
     if is_tar(&start) {
         return Ok(Input::Tar(file));
     }
-    check_size(size)?;
+    check_size(size, limit)?;
     let (start, stream) = peek(decompress(&start, file)?)?;
     if is_tar(&start) {
         return Ok(Input::Tar(stream));
     }
     let mut bytes = Vec::new();
-    stream.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
-    check_size(bytes.len())?;
+    stream.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    check_size(bytes.len(), limit)?;
     decode(&bytes).map(Input::Text)
 }
 
 /// Reads a text file as a source would be read.
 pub fn read_text(path: &Path) -> Result<String> {
-    match open(path)? {
+    read_text_within(path, MAX_BYTES)
+}
+
+/// The same, for a format whose limit is a lower number of bytes. It reads no further than that.
+pub fn read_text_within(path: &Path, limit: usize) -> Result<String> {
+    match open(path, limit.min(MAX_BYTES))? {
         Input::Text(text) => Ok(text),
         Input::Tar(_) => bail!("is a tarball, not text"),
     }

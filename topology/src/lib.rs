@@ -53,7 +53,7 @@ pub use gpu::{C2c, ComputeCapability, Gpu, NvLinks};
 pub use host::LiveSysfs;
 pub use ids::{BusId, DeviceNumber, Minor};
 pub use import::xml::plain_xml;
-pub use input::read_text;
+pub use input::{read_text, read_text_within};
 pub use link::Link;
 pub use node::{Attribute, Value};
 pub use output::save;

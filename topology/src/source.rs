@@ -44,7 +44,7 @@ pub fn load_probed(source: &Path, selection: &Selection, gpus: &[Gpu]) -> Result
                 let presets: Vec<&str> = PRESETS.iter().map(|preset| preset.name).collect();
                 bail!("is no file, directory or preset; the presets are: {}", presets.join(", "))
             }
-            None => input::open(source)?,
+            None => input::open(source, input::MAX_BYTES)?,
         };
         let snapshot = match input {
             Input::Tar(tar) => return take((Host::unpack(source, tar)?, None), selection, gpus),

@@ -185,4 +185,5 @@ fn a_damaged_or_newer_manifest_is_refused() {
     for length in 0..SAMPLE.trim_end().len() {
         assert_refused(Manifest::from_json(&SAMPLE[..length]), &["damaged"]);
     }
+    assert_refused(Manifest::load("/dev/zero".as_ref()), &["limit of 1 MiB"]);
 }

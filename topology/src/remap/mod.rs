@@ -102,7 +102,7 @@ struct Document {
 impl Manifest {
     /// Reads a manifest's file.
     pub fn load(file: &Path) -> Result<Self> {
-        input::read_text(file)
+        input::read_text_within(file, MAX_BYTES)
             .and_then(|text| Self::from_json(&text))
             .map_err(|error| error.in_file(file))
     }
@@ -134,9 +134,7 @@ impl Manifest {
             format: Option<String>,
             version: Option<u64>,
         }
-        if text.len() > MAX_BYTES {
-            bail!("is past the limit of 1 MiB for a manifest");
-        }
+        input::check_size(text.len(), MAX_BYTES)?;
         let damaged =
             |error| Error::new(format!("the manifest is damaged ({error}); copy or save it again"));
         let header: Header = serde_json::from_str(text).map_err(damaged)?;

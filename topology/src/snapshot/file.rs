@@ -243,7 +243,7 @@ impl Snapshot {
             end: true,
         };
         let text = yaml::write(&document)?;
-        input::check_size(text.len())?;
+        input::check_size(text.len(), input::MAX_BYTES)?;
         Ok(text)
     }
 
