@@ -3,6 +3,7 @@
 
 mod cgroup;
 mod dev;
+mod gpu_list;
 mod kernel_files;
 mod mountinfo;
 mod privileges;
@@ -19,6 +20,7 @@ use nix::unistd::Pid;
 
 use self::cgroup::Cgroup;
 pub(crate) use self::dev::make_node;
+pub(crate) use self::gpu_list::hide_other_gpus;
 pub(crate) use self::profile::{FORBIDDEN, ioctl_rule};
 use crate::checkpoint::Images;
 use crate::lease::Lease;
@@ -47,6 +49,13 @@ impl<'a> Container<'a> {
     ) -> Result<Self> {
         Ok(Self { lease, view, cgroup: Cgroup::create(&dev::allowed(lease))?, worker, images })
     }
+
+    fn listed_gpus(&self) -> impl Iterator<Item = (String, Option<u32>)> {
+        let gpus = self.lease.gpus.iter().flat_map(|it| it.bus_ids.iter().zip(it.filter.gpus()));
+        gpus.map(|(bus_id, gpu)| {
+            (bus_id.to_string(), (gpu.seen_minor != gpu.minor).then_some(gpu.seen_minor))
+        })
+    }
 }
 
 impl Sandbox for Container<'_> {
@@ -62,7 +71,7 @@ impl Sandbox for Container<'_> {
         self.view.cover_sys(cgroups, command)?;
         dev::cover(self.lease)?;
         kernel_files::cover_proc()?;
-        kernel_files::hide_other_gpus(self.lease)?;
+        hide_other_gpus("/proc".as_ref(), self.listed_gpus())?;
         add_preload().context("cannot add the preload")?;
         // CRIU cannot work under a filter.
         if self.images.is_some() {

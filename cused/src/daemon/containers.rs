@@ -6,7 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use service::{Mount, Name, control, lock, wire};
+use service::control::cused::Joined;
+use service::{Name, control, lock, wire};
 
 use super::bundle::{Bundle, State};
 use super::leases::Leases;
@@ -100,8 +101,7 @@ fn note(leases: &Leases<'_>, name: &Name, id: &str, first: &Process) -> Result<(
 }
 
 /// A container has one listener and one `/sys`, so its leases must share a worker and a view.
-/// Gives that view's mounts, unless the container has it already.
-pub(super) fn join(leases: &Leases<'_>, bundle: &Path) -> Result<Vec<Mount>> {
+pub(super) fn join(leases: &Leases<'_>, bundle: &Path) -> Result<Joined> {
     let bundle = Bundle::read(bundle)?;
     let mut found = granted(leases, &bundle);
     ensure!(
@@ -119,7 +119,10 @@ pub(super) fn join(leases: &Leases<'_>, bundle: &Path) -> Result<Vec<Mount>> {
     }
     let (_, leader) = leader(leases, &found)?.context("the container's leases have changed")?;
     let view = leader.edits.mounts.iter().filter(|mount| mount.path.starts_with("/sys"));
-    Ok(view.filter(|_| found.len() > 1).cloned().collect())
+    Ok(Joined {
+        view: view.filter(|_| found.len() > 1).cloned().collect(),
+        gpus: found.iter().flat_map(|lease| lease.1.gpus.clone()).collect(),
+    })
 }
 
 /// The new worker takes over the old nodes' numbers, which the runtime has allowed already.

@@ -1,4 +1,4 @@
-//! `cused hook`: a CDI hook, which gives a container with several leases one view of them all.
+//! `cused hook`: a CDI hook, for the mounts that a spec cannot ask of a runtime.
 
 use std::fs::File;
 use std::path::Path;
@@ -6,19 +6,18 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use launch::mounts::Detached;
 use nix::sched::{CloneFlags, setns};
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
-use service::control::cused::Request;
-use service::{Mount, control};
+use rustix::fs::{Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2};
+use service::control;
+use service::control::cused::{Joined, Request};
 
 use super::bundle::{Bundle, State};
+use crate::container::hide_other_gpus;
 
 pub(crate) fn hook(socket: &Path) -> Result<u8> {
     let state = serde_json::Deserializer::from_reader(std::io::stdin()).into_iter().next();
     let state: State = state.context("no state came")?.context("the container's state")?;
-    let view: Vec<Mount> = control::call(socket, &Request::Join { bundle: state.bundle.clone() })?;
-    if view.is_empty() {
-        return Ok(0);
-    }
+    let Joined { view, gpus } =
+        control::call(socket, &Request::Join { bundle: state.bundle.clone() })?;
     let bundle = Bundle::read(&state.bundle)?;
     let copies = view.iter().map(|mount| Detached::copy_of(&mount.host_path)?.private());
     let copies = copies.collect::<Result<Vec<_>>>()?;
@@ -32,5 +31,20 @@ pub(crate) fn hook(socket: &Path) -> Result<u8> {
         attached
             .with_context(|| format!("cannot cover the container's {}", mount.path.display()))?;
     }
+    cover_gpu_list(&root, gpus).context("cannot hide the other GPUs in the container's /proc")?;
     Ok(0)
+}
+
+/// runc refuses a spec's mount there.
+fn cover_gpu_list(root: &File, gpus: Vec<String>) -> Result<()> {
+    // Anything but a procfs is the image's own, and lists no GPU.
+    let proc = match openat2(root, "proc", OFlags::PATH, Mode::empty(), ResolveFlags::IN_ROOT) {
+        Err(rustix::io::Errno::NOENT) => return Ok(()),
+        proc => proc?,
+    };
+    if fstatfs(&proc)?.f_type != PROC_SUPER_MAGIC {
+        return Ok(());
+    }
+    rustix::process::fchdir(&proc)?;
+    hide_other_gpus(".".as_ref(), gpus.into_iter().map(|bus_id| (bus_id, None)))
 }

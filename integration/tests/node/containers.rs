@@ -7,12 +7,15 @@ use crate::runtime::{
     Container, GPUS, Lease, Log, MERGED, ROOT, TRAFFIC, in_host_network, read_json, spec,
 };
 
+/// As `GPUS`, from the driver's own list.
+const LISTED: &str = "grep -ho GPU-. /proc/driver/nvidia/gpus/*/information";
+
 #[test]
 fn podman_joins_a_gpu_and_a_nic_into_one_view() {
     let (gpu, nic) = (Lease::new("gpu", "--gpu 2"), Lease::new("nic", "--uverbs rxe0"));
     let script = format!(
         "{GPUS}; ls /sys/class/infiniband; grep -l ^0x03 /sys/bus/pci/devices/*/class
-         gpu-client memory | grep holds; {TRAFFIC}"
+         {LISTED}; gpu-client memory | grep holds; {TRAFFIC}"
     );
     std::fs::write(format!("{ROOT}/script"), &script).unwrap();
     let output = sh(&format!(
@@ -20,7 +23,7 @@ fn podman_joins_a_gpu_and_a_nic_into_one_view() {
            run --rm --network host --security-opt seccomp={MERGED} \
            --device gpugate.io/lease=gpu --device gpugate.io/lease=nic --rootfs {ROOT} bash -e /script"
     ));
-    let expected = "GPU-3\nrxe0\n/sys/bus/pci/devices/0000:83:00.0/class\n\
+    let expected = "GPU-3\nrxe0\n/sys/bus/pci/devices/0000:83:00.0/class\nGPU-3\n\
         the dma-buf holds: written to the GPU, written to the host\n20 iters\n";
     assert_eq!(output.ok(), expected);
     assert_eq!(
@@ -56,7 +59,7 @@ fn a_container_has_only_what_its_runtime_granted() {
     }
     let container = Container::start("claiming", &claiming);
     let output = container.exec(&format!(
-        "{GPUS}; ibv_devinfo | grep hca_id
+        "{GPUS}; {LISTED}; ibv_devinfo | grep hca_id
          for numbers in '{} {}' '231 192' '195 0'; do
            mknod /dev/made c $numbers; cat /dev/made 2>&1 || true; rm /dev/made
          done
@@ -64,7 +67,7 @@ fn a_container_has_only_what_its_runtime_granted() {
         numbers["major"], numbers["minor"]
     ));
     let refused = "cat: /dev/made: Operation not permitted\n".repeat(3);
-    assert_eq!(output.ok(), format!("GPU-1\nhca_id:\trxe0\n{refused}1\n"));
+    assert_eq!(output.ok(), format!("GPU-1\nGPU-1\nhca_id:\trxe0\n{refused}1\n"));
     assert_eq!(
         (&own.show()["containers"], &other.show()["containers"]),
         (&json!(["claiming"]), &json!([]))

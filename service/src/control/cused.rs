@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Labels;
-use crate::{Edits, Name};
+use crate::{Edits, Mount, Name};
 
 /// Its control socket, in the run directory.
 pub const SOCKET: &str = "cused.sock";
@@ -33,8 +33,7 @@ pub enum Request {
         #[serde(default)]
         force: bool,
     },
-    /// From the CDI hook: a container is about to start. The view that it is to have in place of
-    /// its leases' own, if it has several.
+    /// A [`Joined`]. The CDI hook asks this when a container is about to start.
     Join {
         /// The runtime's directory for the container.
         bundle: PathBuf,
@@ -88,6 +87,15 @@ pub struct Lease {
     pub cdi_device: String,
     /// The same, for one that has not.
     pub edits: Edits,
+}
+
+/// What a container's leases come to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Joined {
+    /// The view that it is to have in place of its leases' own, if it has several.
+    pub view: Vec<Mount>,
+    /// By bus id.
+    pub gpus: Vec<String>,
 }
 
 /// Whether a lease's devices work.

@@ -80,6 +80,9 @@ fn under_cdi_with_the_charts_pod() {
     all.dedup();
     assert_eq!(all.len(), 4, "two pods have the same device");
 
+    let listed = [&gpu, &rdma].map(|container| container.run("ls /proc/driver/nvidia/gpus"));
+    assert_eq!(listed, [format!("{}\n", of_init[0]), String::new()]);
+
     assert_eq!(gpu.run("gpu-client pin"), "pin: 0\n");
     a_sidecar_cannot_use_a_promoted_fd(&gpu, &sidecar);
 
