@@ -73,7 +73,9 @@ fn assert_each_has_a_row(outputs: Vec<String>, row: [&str; 2]) {
 #[test]
 fn perftest() {
     let tools = ["send_bw", "send_lat -c UD", "write_bw", "write_lat", "read_bw", "read_lat"];
-    let commands = tools.map(|tool| format!("ib_{tool} -F -s 1024 -n 20"));
+    // Without -x, a tool first queries all 1,024 GIDs, which is slow. One shows that this works.
+    let gid = |tool| if tool == "send_bw" { "" } else { "-x 1" };
+    let commands = tools.map(|tool| format!("ib_{tool} {} -F -s 1024 -n 20", gid(tool)));
     // They poll, so more at once would starve each other.
     for two in commands.chunks(2) {
         assert_each_has_a_row(exchanges(two, ["-p", "-p"]), ["1024", "20"]);
