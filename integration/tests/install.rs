@@ -40,7 +40,8 @@ fn cused_brings_its_preload_and_carries_traffic() {
         until ss -Hltn sport = 18515 | grep -q .; do kill -0 $!; sleep 0.1; done
         $pingpong 127.0.0.1
         wait $!"#;
-    let script = format!("GPUGATE_BINARIES=. {HERE}/vm -- bash -ec '{traffic}' {HERE}/..");
+    let script =
+        format!("GPUGATE_BINARIES=. {HERE}/vm --one-core -- bash -ec '{traffic}' {HERE}/..");
     let output = beside_the_binaries(&script).ok();
     assert!(output.contains("50 iters in"), "{output}");
 }

@@ -19,8 +19,8 @@ fn unpack(suite: &str, name: &str, packages: &str) -> String {
 /// Runs the commands in one boot, and gives what each printed on either stream.
 fn in_guest(commands: &[String]) -> Vec<String> {
     let script: String = commands.iter().map(|one| format!("{one} 2>&1; printf '\\0'\n")).collect();
-    let ran = Command::new(format!("{HERE}/vm")).args(["--", "bash", "-c", &script]).output();
-    let ran = ran.unwrap();
+    let mut vm = Command::new(format!("{HERE}/vm"));
+    let ran = vm.args(["--one-core", "--", "bash", "-c", &script]).output().unwrap();
     assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
     let outputs: Vec<String> =
         String::from_utf8_lossy(&ran.stdout).split_terminator('\0').map(Into::into).collect();
