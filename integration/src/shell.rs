@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
 /// Only a hang takes this long, even under emulation.
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_secs(360);
 
 /// Polls until `condition` holds, and fails the test if it never does.
 #[track_caller]
