@@ -3,8 +3,14 @@
 use std::env;
 use std::process::Command;
 
-const PROGRAMS: [(&str, &[&str]); 5] =
-    [("client", &[]), ("crowd", &[]), ("forge", &[]), ("library", &["-libverbs"]), ("race", &[])];
+const PROGRAMS: [(&str, &[&str]); 6] = [
+    ("client", &[]),
+    ("crowd", &[]),
+    ("forge", &[]),
+    ("killed", &[]),
+    ("library", &["-libverbs"]),
+    ("race", &[]),
+];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=tests/guest/request.h");

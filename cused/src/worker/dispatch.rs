@@ -64,6 +64,11 @@ impl<'a> Dispatcher<'a> {
             }
         };
         let needs = if self.journal.audits() { least_for_verb(request) } else { &[] };
+        // The memory of a caller that has gone cannot be read, and that is no denial.
+        let may_mislead = !matches!(fate, Fate::InCaller) || self.journal.audits();
+        if may_mislead && let Err(gone) = request.still_waits() {
+            return Outcome::Fail(gone);
+        }
         self.journal.record(&Entry { request, name: &decision.request, needs, fate });
         outcome
     }

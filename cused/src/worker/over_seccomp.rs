@@ -22,10 +22,12 @@ pub(super) fn serve(listener: &Listener, shared: &Shared<'_>) {
         };
         let Some(Found { device, is_promoted }) = found else {
             // Letting it run would be a way in: dup2 could put a real file there first.
-            dispatcher.journal.log_denial(
-                format_args!("ioctl {:#x}", ioctl.number),
-                "the file is not one of this lease's devices",
-            );
+            if listener.is_pending(call) {
+                dispatcher.journal.log_denial(
+                    format_args!("ioctl {:#x}", ioctl.number),
+                    "the file is not one of this lease's devices",
+                );
+            }
             return Err(Errno::ENOTTY);
         };
         let (regular, real) = (regular.as_deref(), real.as_ref());

@@ -110,3 +110,11 @@ fn a_worker_that_could_not_read_seals_is_not_started() {
         .ends(125, &["CAP_CHECKPOINT_RESTORE", "--allow-unsealed"]);
     sh(&format!("{without} {} ibv_devinfo", lease("--allow-unsealed"))).ok();
 }
+
+#[test]
+fn a_caller_that_is_killed_in_a_verb_is_no_denial() {
+    let options = "--audit --trace /tmp/trace";
+    let ran = sh(&format!("{} {BUILT}/killed 150; ! grep denied /tmp/trace", lease(options)));
+    let ran = ran.ends(0, &["the command needed --caps verbs\n"]);
+    assert!(!ran.stderr.contains("denied") && !ran.stderr.contains("no capability"), "{ran:?}");
+}
