@@ -89,7 +89,7 @@ fn only_a_listed_version_is_taken_on_trust() {
     assert!(refusal.contains("`cused nvidia-table") && refusal.contains("--allow-unlisted-driver"));
     assert_eq!(choose("550.150.01", true).unwrap(), "550.144.03");
     assert_eq!(choose("570.1", true).unwrap(), "570.86.15");
-    for other in ["470.256.02", "560.35.03", "610.1"] {
+    for other in ["470.256.02", "555.58.02", "610.1"] {
         let refusal = message(choose(other, true));
         assert!(
             refusal.contains("`cused nvidia-table") && !refusal.contains("--allow"),

@@ -45,7 +45,7 @@ fn every_row_is_allowed_with_its_capability_and_denied_without() {
 
 #[test]
 fn each_version_has_one_table_and_each_branch_has_some() {
-    assert_eq!(built_in_branches(), [535, 550, 570, 580, 590]);
+    assert_eq!(built_in_branches(), [535, 550, 560, 565, 570, 575, 580, 590, 595]);
     let versions: Vec<&Version> = TABLES.iter().flat_map(|table| &table.drivers).collect();
     assert_eq!(versions.len(), versions.iter().collect::<BTreeSet<_>>().len());
 }
