@@ -61,7 +61,7 @@ static int release(struct inode *inode, struct file *file)
 	}
 	mutex_unlock(&big_lock);
 	put_memory(own->mapped);
-	put_memory(own->exported);
+	free_exports(own->exports);
 	if (own->control)
 		fput(own->control);
 	kfree(own);
@@ -88,16 +88,20 @@ static __poll_t poll(struct file *file, poll_table *table)
 	return xchg(&own->has_event, false) ? EPOLLIN | EPOLLPRI : 0;
 }
 
-void post_events(void)
+void post_events_locked(void)
 {
 	struct os_event *event;
 
-	mutex_lock(&big_lock);
 	list_for_each_entry(event, &os_events, link) {
 		WRITE_ONCE(event->file->has_event, true);
 		wake_up_all(&event->file->readers);
 	}
-	mutex_unlock(&big_lock);
+}
+
+void post_events(void)
+{
+	guard(mutex)(&big_lock);
+	post_events_locked();
 }
 
 /* The descriptor is only a key, and nobody asks whose the client is. */
@@ -282,6 +286,11 @@ static int run(struct open_file *file, u32 escape, void *data, size_t size)
 		request->status = duplicate_object(file, request);
 		return 0;
 	}
+	case NV_ESC_RM_SHARE: {
+		TAKES(NVOS57_PARAMETERS, is_control);
+		request->status = share_object(file, request);
+		return 0;
+	}
 	case NV_ESC_RM_ALLOC_MEMORY: {
 		TAKES(nv_ioctl_nvos02_parameters_with_fd, !is_control);
 		request->params.status = alloc_memory(file, &request->params, request->fd);
@@ -310,7 +319,6 @@ static int run(struct open_file *file, u32 escape, void *data, size_t size)
 	IDLE(NV_ESC_RM_ACCESS_REGISTRY, NVOS38_PARAMETERS)
 	IDLE(NV_ESC_RM_ALLOC_OBJECT, NVOS05_PARAMETERS)
 	IDLE(NV_ESC_RM_MAP_MEMORY_DMA, NVOS46_PARAMETERS)
-	IDLE(NV_ESC_RM_SHARE, NVOS57_PARAMETERS)
 	IDLE(NV_ESC_RM_UNMAP_MEMORY, NVOS34_PARAMETERS)
 	IDLE(NV_ESC_RM_UNMAP_MEMORY_DMA, NVOS47_PARAMETERS)
 	IDLE(NV_ESC_RM_UPDATE_DEVICE_MAPPING_INFO, NVOS56_PARAMETERS)

@@ -2,7 +2,7 @@
  * /proc/driver/gpusim: what has reached the driver, and what it holds.
  *
  * Write "clear" to forget the requests, "event" to signal every OS event, and "hold COMMAND" to
- * make that control wait until "hold 0".
+ * make that control, or UVM_MIGRATE, wait until "hold 0".
  */
 #include "sim.h"
 
@@ -11,7 +11,8 @@
 
 static const char *const kind_names[KINDS] = { "escape", "uvm", "control", "class" };
 static const char *const gauge_names[GAUGES] = {
-	"files", "clients", "gpu-bytes", "pinned-bytes", "dma-bufs", "held", "as-admin",
+	"files", "clients", "channels", "gpu-bytes", "pinned-bytes", "dma-bufs", "held",
+	"as-admin", "launches", "faults",
 };
 
 atomic_long_t gauges[GAUGES];
@@ -78,7 +79,8 @@ static ssize_t obey(struct file *file, const char __user *from, size_t size, lof
 	if (sysfs_streq(order, "clear")) {
 		mutex_lock(&journal_lock);
 		line_count = 0;
-		atomic_long_set(&gauges[AS_ADMIN], 0);
+		for (int i = AS_ADMIN; i < GAUGES; i++)
+			atomic_long_set(&gauges[i], 0);
 		mutex_unlock(&journal_lock);
 	} else if (sysfs_streq(order, "event")) {
 		post_events();

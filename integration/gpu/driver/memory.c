@@ -5,8 +5,7 @@
 
 #include <class/cl003e.h>
 
-/* The guest is small. */
-#define MAX_BYTES (256 << 20)
+#define MAX_BYTES (4ull << 30)
 
 static struct memory *with_room(u64 bytes, bool is_pinned)
 {
@@ -38,10 +37,25 @@ struct memory *new_memory(u64 bytes)
 
 	if (!memory)
 		return NULL;
-	while (memory->count * PAGE_SIZE < bytes &&
-	       (memory->pages[memory->count] = alloc_page(GFP_KERNEL | __GFP_ZERO)))
-		memory->count++;
+	memory->count = DIV_ROUND_UP(bytes, PAGE_SIZE);
 	return if_whole(memory, bytes);
+}
+
+static struct page *page_at(struct memory *memory, unsigned long index)
+{
+	if (index >= memory->count)
+		return NULL;
+	struct page *new = READ_ONCE(memory->pages[index]) ? NULL : alloc_page(GFP_KERNEL | __GFP_ZERO);
+	if (new && cmpxchg(&memory->pages[index], NULL, new))
+		put_page(new);
+	return READ_ONCE(memory->pages[index]);
+}
+
+void *memory_at(struct memory *memory, u64 offset)
+{
+	struct page *page = page_at(memory, offset >> PAGE_SHIFT);
+
+	return page ? page_address(page) + offset_in_page(offset) : NULL;
 }
 
 /* The address is the calling process's, whoever made the client. */
@@ -73,7 +87,8 @@ static void release(struct kref *references)
 		unpin_user_pages(memory->pages, memory->count);
 	else
 		for (unsigned long i = 0; i < memory->count; i++)
-			put_page(memory->pages[i]);
+			if (memory->pages[i])
+				put_page(memory->pages[i]);
 	kvfree(memory);
 }
 
@@ -116,9 +131,10 @@ int map_pages(struct vm_area_struct *area, unsigned long at, struct memory *memo
 
 	if (!(area->vm_flags & VM_SHARED))
 		return -EINVAL;
-	for (unsigned long i = 0; i < count && !error; i++)
-		error = remap_pfn_range(area, area->vm_start + (at + i) * PAGE_SIZE,
-					page_to_pfn(memory->pages[first + i]), PAGE_SIZE,
-					area->vm_page_prot);
+	for (unsigned long i = 0; i < count && !error; i++) {
+		struct page *page = page_at(memory, first + i);
+		error = !page ? -ENOMEM : remap_pfn_range(area, area->vm_start + (at + i) * PAGE_SIZE,
+							  page_to_pfn(page), PAGE_SIZE, area->vm_page_prot);
+	}
 	return error;
 }

@@ -18,12 +18,17 @@ MODULE_PARM_DESC(version, "The version to report; from 570 on, dma-buf export ha
 static unsigned char node;
 module_param(node, byte, 0444);
 MODULE_PARM_DESC(node, "Part of every UUID, so that a reload can play another machine");
-static unsigned short model = 0x20b2;
+bool is_hopper;
+module_param_named(hopper, is_hopper, bool, 0444);
+MODULE_PARM_DESC(hopper, "Play H100s on an NVSwitch, in place of A100s");
+static unsigned short model;
 module_param(model, ushort, 0444);
-MODULE_PARM_DESC(model, "The PCI device id");
+MODULE_PARM_DESC(model, "Another PCI device id");
 
 #define DISPLAY_VENDOR 0x1234
 #define DISPLAY_DEVICE 0x1111
+#define A100_DEVICE 0x20b2
+#define H100_DEVICE 0x2330
 #define FABRIC_MINOR 1
 
 struct gpu gpus[MAX_GPUS];
@@ -81,7 +86,7 @@ static int probe(struct pci_dev *pci, const struct pci_device_id *id)
 	sprintf(gpu->uuid_text, "GPU-%pUb", gpu->uuid);
 	/* sysfs shows these. */
 	pci->vendor = PCI_VENDOR_ID_NVIDIA;
-	pci->device = model;
+	pci->device = model ?: is_hopper ? H100_DEVICE : A100_DEVICE;
 	gpu_count++;
 	return 0;
 }
@@ -146,8 +151,9 @@ static int __init start(void)
 	int error = pci_register_driver(&driver);
 	if (error)
 		return error;
-	error = gpu_count < wanted ? -ENODEV :
-				     register_chrdev(FRONTEND_MAJOR, "nvidia", &frontend_operations);
+	error = gpu_count < wanted ? -ENODEV : start_poller();
+	if (!error && (error = register_chrdev(FRONTEND_MAJOR, "nvidia", &frontend_operations)))
+		stop_poller();
 	if (error) {
 		pci_unregister_driver(&driver);
 		return error;
@@ -166,6 +172,7 @@ static void __exit stop(void)
 	unregister_chrdev(caps_major, "nvidia-caps");
 	unregister_chrdev(uvm_major, "nvidia-uvm");
 	unregister_chrdev(FRONTEND_MAJOR, "nvidia");
+	stop_poller();
 	pci_unregister_driver(&driver);
 }
 module_exit(stop);

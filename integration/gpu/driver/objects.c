@@ -3,15 +3,14 @@
 
 #include <linux/file.h>
 
-#include <class/cl0000.h>
-#include <class/cl003e.h>
-#include <class/cl0040.h>
+#include <alloc/alloc_channel.h>
 #include <class/cl0080.h>
-#include <class/cl00de.h>
-#include <class/clc461.h>
+#include <class/cl00f8.h>
+#include <class/cl00fd.h>
 #if __has_include(<class/cl00f1.h>)
 #include <class/cl00f1.h>
 #endif
+#include <g_allclasses.h>
 
 #define FIRST_CLIENT 0xc1d00001
 #define FIRST_OBJECT 0xcaf00001
@@ -135,6 +134,44 @@ static NV_STATUS check_session(void __user *from)
 }
 #endif
 
+static NV_STATUS alloc_channel(struct client *client, u32 parent, u32 *handle, u32 class, void __user *from)
+{
+	NV_CHANNEL_ALLOC_PARAMS p;
+
+	if (copy_from_user(&p, from, sizeof(p)))
+		return NV_ERR_INVALID_ADDRESS;
+	struct object *userd = find_object(client, p.hUserdMemory[0]), *group = find_object(client, parent);
+	struct channel *channel = !group || !userd || !userd->memory ? NULL :
+		new_channel(group->gpu, userd->memory, p.userdOffset[0], p.gpFifoOffset, p.gpFifoEntries);
+	NV_STATUS status = channel ? add_object(client, parent, handle, class, NULL) : NV_ERR_INVALID_ARGUMENT;
+	if (status == NV_OK)
+		find_object(client, *handle)->channel = channel;
+	else
+		free_channel(channel);
+	return status;
+}
+
+/* Fabric memory is another address for a GPU's. */
+static struct memory *fabric_memory(struct client *client, void __user *from)
+{
+	NV00F8_ALLOCATION_PARAMETERS p;
+
+	if (copy_from_user(&p, from, sizeof(p)))
+		return NULL;
+	struct object *behind = find_object(client, p.map.hVidMem);
+	return behind && !p.map.offset ? get_memory(behind->memory) : new_memory(p.allocSize);
+}
+
+static struct memory *multicast_memory(void __user *from)
+{
+	NV00FD_ALLOCATION_PARAMETERS p;
+	struct memory *memory = copy_from_user(&p, from, sizeof(p)) ? NULL : new_memory(p.allocSize);
+
+	if (memory)
+		memory->gpus_wanted = p.numGpus;
+	return memory;
+}
+
 NV_STATUS alloc_object(struct open_file *file, u32 root, u32 parent, u32 *handle, u32 class,
 		       void __user *from)
 {
@@ -150,6 +187,14 @@ NV_STATUS alloc_object(struct open_file *file, u32 root, u32 parent, u32 *handle
 	switch (class) {
 	case NV01_DEVICE_0:
 		return alloc_device(client, parent, handle, from);
+	case AMPERE_CHANNEL_GPFIFO_A:
+	case HOPPER_CHANNEL_GPFIFO_A:
+		return alloc_channel(client, parent, handle, class, from);
+	case NV_MEMORY_FABRIC:
+	case NV_MEMORY_MULTICAST_FABRIC:
+		if (!(memory = class == NV_MEMORY_FABRIC ? fabric_memory(client, from) : multicast_memory(from)))
+			return NV_ERR_INVALID_ARGUMENT;
+		break;
 	case NV01_MEMORY_LOCAL_USER:
 	case NV01_MEMORY_SYSTEM:
 		if (copy_from_user(&parameters, from, sizeof(parameters)))
@@ -163,6 +208,7 @@ NV_STATUS alloc_object(struct open_file *file, u32 root, u32 parent, u32 *handle
 		break;
 	case RM_USER_SHARED_DATA:
 	case TURING_USERMODE_A:
+	case HOPPER_USERMODE_A:
 		memory = new_memory(DRIVER_PAGES);
 		break;
 #ifdef NV_IMEX_SESSION
@@ -187,6 +233,7 @@ static void free_tree(struct client *client, u32 handle)
 		if (handle == client->handle || object->handle == handle || is_orphan) {
 			list_del(&object->link);
 			put_memory(object->memory);
+			free_channel(object->channel);
 			kfree(object);
 		}
 	}
@@ -209,7 +256,7 @@ NV_STATUS free_object(struct open_file *file, u32 root, u32 handle)
 	return NV_OK;
 }
 
-/* The source may be any client of the same process. */
+/* The source may be any client of the same process, or a shared object. */
 NV_STATUS duplicate_object(struct open_file *file, NVOS55_PARAMETERS *request)
 {
 	struct client *to = own_client(file, request->hClient), *from = any_client(request->hClientSrc);
@@ -217,12 +264,25 @@ NV_STATUS duplicate_object(struct open_file *file, NVOS55_PARAMETERS *request)
 
 	if (!to || !from)
 		return NV_ERR_INVALID_CLIENT;
-	if (from->pid != to->pid)
+	if (from->pid != to->pid && !(object && object->is_shared))
 		return NV_ERR_INSUFFICIENT_PERMISSIONS;
 	if (!object)
 		return NV_ERR_OBJECT_NOT_FOUND;
 	return add_object(to, request->hParent, &request->hObject, object->class,
 			  get_memory(object->memory));
+}
+
+NV_STATUS share_object(struct open_file *file, NVOS57_PARAMETERS *request)
+{
+	struct client *client = own_client(file, request->hClient);
+	struct object *object = client ? find_object(client, request->hObject) : NULL;
+
+	if (!client)
+		return NV_ERR_INVALID_CLIENT;
+	if (object)
+		object->is_shared = request->sharePolicy.type == RS_SHARE_TYPE_ALL &&
+				    !(request->sharePolicy.action & RS_SHARE_ACTION_FLAG_REVOKE);
+	return object || request->hObject == client->handle ? NV_OK : NV_ERR_OBJECT_NOT_FOUND;
 }
 
 void free_clients(struct open_file *file)
@@ -232,4 +292,37 @@ void free_clients(struct open_file *file)
 	list_for_each_entry_safe(client, next, &clients, link)
 		if (client->owner == file)
 			free_tree(client, client->handle);
+}
+
+#define for_each_object_on(its_gpu, client, object)              \
+	list_for_each_entry(client, &clients, link)              \
+		list_for_each_entry(object, &client->objects, link) \
+			if (object->gpu == its_gpu)
+
+u32 list_pids(struct gpu *gpu, u32 class, u32 *pids, u32 room)
+{
+	struct client *client;
+	struct object *object;
+	u32 count = 0;
+
+	for_each_object_on(gpu, client, object) {
+		u32 at = 0;
+		while (at < count && pids[at] != client->pid)
+			at++;
+		if (object->class == class && at == count && count < room)
+			pids[count++] = client->pid;
+	}
+	return count;
+}
+
+u64 bytes_of(struct gpu *gpu, u32 pid)
+{
+	struct client *client;
+	struct object *object;
+	u64 bytes = 0;
+
+	for_each_object_on(gpu, client, object)
+		if (client->pid == pid && object->class == NV01_MEMORY_LOCAL_USER && object->memory)
+			bytes += object->memory->count * PAGE_SIZE;
+	return bytes;
 }

@@ -1,5 +1,5 @@
 /*
- * A simulated NVIDIA driver, for the guest only. It runs no GPU work.
+ * A simulated NVIDIA driver, for the guest only. It completes GPU work, but runs no shader.
  *
  * It takes every layout from NVIDIA's headers, never from gpugate's tables, and is as strict
  * about its caller's pid, descriptors and address space as the real driver, and no stricter.
@@ -30,10 +30,12 @@ struct gpu {
 	char uuid_text[48];
 };
 
-/* Pages of a GPU's, or of the host's. */
+/* Pages of the host's, or of a GPU's, which are made as they are first touched. */
 struct memory {
 	struct kref references;
 	bool is_pinned;
+	/* For multicast memory. */
+	u32 gpus_wanted, gpus_joined;
 	unsigned long count;
 	struct page *pages[];
 };
@@ -45,7 +47,7 @@ struct open_file {
 	/* What the next mmap maps. */
 	struct memory *mapped;
 	unsigned long first_page;
-	struct memory *exported;
+	struct exports *exports;
 	wait_queue_head_t readers;
 	bool has_event;
 };
@@ -62,13 +64,24 @@ struct object {
 	u32 handle, parent, class;
 	struct gpu *gpu;
 	struct memory *memory;
+	struct channel *channel;
+	/* Whether any process may duplicate it. */
+	bool is_shared;
+};
+
+/* One open of nvidia-uvm. */
+struct space {
+	/* NULL until it is initialized; then ANY_PROCESS, or the one address space that may map it. */
+	void *owner;
+	struct list_head ranges, mappings;
 };
 
 /* module.c */
 extern struct gpu gpus[MAX_GPUS];
 extern unsigned int gpu_count;
 extern char *version;
-/* It guards everything but the journal. */
+extern bool is_hopper;
+/* It guards everything but the journal, the channels and the GPUs' mappings. */
 extern struct mutex big_lock;
 #define for_each_gpu(each) for (struct gpu *each = gpus; each < gpus + gpu_count; each++)
 struct gpu *gpu_by_id(u32 id);
@@ -78,6 +91,7 @@ bool is_open_in_caller(struct gpu *gpu);
 extern const struct file_operations frontend_operations;
 struct file *get_frontend(int fd, bool is_control);
 void post_events(void);
+void post_events_locked(void);
 
 /* objects.c */
 struct client *any_client(u32 handle);
@@ -89,19 +103,43 @@ NV_STATUS alloc_object(struct open_file *file, u32 root, u32 parent, u32 *handle
 		       void __user *parameters);
 NV_STATUS free_object(struct open_file *file, u32 root, u32 handle);
 NV_STATUS duplicate_object(struct open_file *file, NVOS55_PARAMETERS *request);
+NV_STATUS share_object(struct open_file *file, NVOS57_PARAMETERS *request);
 void free_clients(struct open_file *file);
+/* The processes that have an object of that class on the GPU. */
+u32 list_pids(struct gpu *gpu, u32 class, u32 *pids, u32 room);
+u64 bytes_of(struct gpu *gpu, u32 pid);
 
 /* memory.c */
 struct memory *new_memory(u64 bytes);
 struct memory *pin_memory(u64 address, u64 bytes);
 struct memory *get_memory(struct memory *memory);
 void put_memory(struct memory *memory);
+/* The result is good to the end of its page, or NULL. */
+void *memory_at(struct memory *memory, u64 offset);
 NV_STATUS prepare_mapping(struct client *client, u32 handle, u64 offset, int fd);
 int map_pages(struct vm_area_struct *area, unsigned long at, struct memory *memory,
 	      unsigned long first, unsigned long count);
 
 /* controls.c */
 NV_STATUS control(struct open_file *file, NVOS54_PARAMETERS *request);
+
+/* exports.c */
+void free_exports(struct exports *exports);
+
+/* channel.c */
+struct channel *new_channel(struct gpu *gpu, struct memory *userd, u64 userd_offset, u64 ring,
+			    u32 ring_size);
+void free_channel(struct channel *channel);
+void bind_channel(struct channel *channel, struct space *space);
+void unbind_channels(struct space *space);
+int start_poller(void);
+void stop_poller(void);
+
+/* space.c. A GPU of NULL means all of them. */
+void map_range(struct space *space, struct gpu *gpu, u64 base, u64 length, struct memory *memory,
+	       u64 offset);
+void unmap_range(struct space *space, struct gpu *gpu, u64 base, u64 length);
+void write_word(struct space *space, u64 address, u32 value);
 
 /* dmabuf.c */
 int export_dma_buf(struct gpu *gpu, void *request, size_t size);
@@ -111,7 +149,12 @@ extern const struct file_operations uvm_operations;
 
 /* journal.c */
 enum kind { ESCAPE, UVM, CONTROL, CLASS, KINDS };
-enum gauge { FILES, CLIENTS, GPU_BYTES, PINNED_BYTES, DMA_BUFS, HELD, AS_ADMIN, GAUGES };
+enum gauge {
+	FILES, CLIENTS, CHANNELS, GPU_BYTES, PINNED_BYTES, DMA_BUFS, HELD,
+	/* These only grow, until the journal is cleared. */
+	AS_ADMIN, LAUNCHES, FAULTS,
+	GAUGES
+};
 extern atomic_long_t gauges[GAUGES];
 extern const struct proc_ops journal_operations;
 void record(enum kind kind, u32 number);
