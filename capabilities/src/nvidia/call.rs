@@ -43,6 +43,8 @@ pub enum Effect {
     FreesClient(u32),
     /// It makes a dma-buf, whose descriptor must go to the caller.
     NewDmaBuf,
+    /// It locks its caller's address space for writing, and any process may make it.
+    InitializesUvm,
 }
 
 /// A number in one of a call's buffers.
@@ -76,6 +78,8 @@ pub struct Call<'a> {
     pub(super) clients: Vec<u32>,
     /// What the caller must get back as it was.
     pub(super) changed: Vec<Place>,
+    /// What the caller must get back as zero.
+    pub(super) zeroed: Vec<Place>,
     pub(super) effect: Effect,
     /// Where in the argument the driver reports a new client or dma-buf.
     pub(super) result: Option<Slot>,
@@ -91,6 +95,7 @@ impl<'a> Call<'a> {
             fds: Vec::new(),
             clients: Vec::new(),
             changed: Vec::new(),
+            zeroed: Vec::new(),
             effect: Effect::None,
             result: None,
         }
@@ -181,8 +186,8 @@ impl<'a> Call<'a> {
         })
     }
 
-    /// Takes out what the caller must not see: the worker's addresses and descriptors, and the
-    /// GPUs outside the lease.
+    /// Takes out what the caller must not see: the worker's addresses and descriptors, the GPUs
+    /// and processes outside the lease, and features that the lease cannot use.
     pub fn finish(mut self) -> Reply {
         let has_succeeded = self.status().is_none_or(|status| status == 0);
         let no_fd = self.answer_with("NV_ERR_OPERATING_SYSTEM");
@@ -195,12 +200,15 @@ impl<'a> Call<'a> {
             let Buffer { bytes, original, .. } = &mut self.buffers[buffer];
             bytes[slot.range()].copy_from_slice(&original[slot.range()]);
         }
+        for Place { buffer, slot } in self.zeroed {
+            slot.set(&mut self.buffers[buffer].bytes, 0);
+        }
         let invalid = self.abi.constant("NV0000_CTRL_GPU_INVALID_ID").into();
         for buffer in &mut self.buffers {
             if has_succeeded {
                 buffer.rename_gpus(self.gpus);
             }
-            buffer.hide_other_gpus(self.gpus, invalid);
+            buffer.hide_others(self.gpus, invalid);
         }
         // The driver always writes the argument back. The others may be for input only.
         let is_due =
@@ -211,6 +219,20 @@ impl<'a> Call<'a> {
             .rev()
             .filter(|buffer| !buffer.bytes.is_empty() && is_due(buffer));
         Reply { writes: due.map(|buffer| (buffer.address, buffer.bytes)).collect(), dma_buf }
+    }
+}
+
+/// The driver knows all of a lease's processes as the one that forwards their calls.
+fn own_pid() -> u64 {
+    std::process::id().into()
+}
+
+/// Puts the driver's number for no process in the place of each other process's id.
+pub(super) fn hide_other_pids(pids: Slot, bytes: &mut [u8]) {
+    for pid in pids.each() {
+        if ![0, own_pid()].contains(&pid.get(bytes)) {
+            pid.set(bytes, u32::MAX.into());
+        }
     }
 }
 
@@ -231,7 +253,7 @@ impl Buffer<'_> {
         }
     }
 
-    fn hide_other_gpus(&mut self, gpus: &Gpus, invalid: u64) {
+    fn hide_others(&mut self, gpus: &Gpus, invalid: u64) {
         let Some(request) = self.request else { return };
         let (size, bytes) = (self.bytes.len(), &mut self.bytes[..]);
         for (_, slot, step) in &request.steps {
@@ -239,6 +261,14 @@ impl Buffer<'_> {
             match step {
                 Step::Erase => bytes[slot.range()].fill(0),
                 Step::ListsInstances => slot.set(bytes, gpus.seen_instances(slot.get(bytes))),
+                Step::ReportsPids => hide_other_pids(slot, bytes),
+                Step::ListsPids(count) => {
+                    let is_listed =
+                        slot.used(Some(*count), bytes).any(|pid| pid.get(bytes) == own_pid());
+                    slot.each().for_each(|pid| pid.set(bytes, 0));
+                    slot.set(bytes, if is_listed { own_pid() } else { 0 });
+                    count.set(bytes, is_listed.into());
+                }
                 Step::ListsGpus { count, along } => {
                     let listed = bytes.to_vec();
                     let used = slot.used(*count, &listed).enumerate();

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::call::{Buffer, Place};
+use super::call::{Buffer, Place, hide_other_pids};
 use super::gpus::Gpus;
 use super::policy::{self, Needs};
 use super::request::{Request, Size, Slot, Step};
@@ -111,6 +111,9 @@ impl<'a> Decoder<'a, '_> {
     fn uvm(&mut self, ioctl: Ioctl) -> Result<(), Denial> {
         let request = &self.look_up(Kind::Uvm, ioctl.number)?[0];
         self.call.number = ioctl.number;
+        if request.rule.name == "UVM_INITIALIZE" {
+            self.call.effect = Effect::InitializesUvm;
+        }
         self.copy(ioctl.argument, fixed_size(request)?, None, Some(request))?;
         self.check(0, request)
     }
@@ -317,6 +320,15 @@ impl<'a> Decoder<'a, '_> {
                 Step::Instance => {
                     slot.set(bytes, gpus.real_instance(slot.get(bytes)).ok_or(Denial::ForeignGpu)?);
                     self.call.changed.push(place);
+                }
+                Step::Pids => {
+                    hide_other_pids(slot, bytes);
+                    self.call.changed.extend(slot.each().map(|slot| Place { buffer, slot }));
+                }
+                Step::Offers { asked, feature, needs } if !self.granted.has(needs) => {
+                    let entries = slot.each().zip(asked.each());
+                    let offers = entries.filter(|(_, asked)| asked.get(bytes) == feature);
+                    self.call.zeroed.extend(offers.map(|(slot, _)| Place { buffer, slot }));
                 }
                 Step::Uuid if !gpus.has_uuid(&bytes[slot.range()]) => {
                     return Err(Denial::ForeignGpu);

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::policy::{self, Role, Rule};
 use super::{Denial, Entry, FdKind, Field, Layout, MAX_BUFFER, Table};
+use crate::Capability;
 
 /// A field, or an array of them, that is known to lie within its struct.
 #[derive(Clone, Copy, Debug)]
@@ -107,6 +108,14 @@ pub(super) enum Step {
     },
     ListsInstances,
     Erase,
+    Pids,
+    ReportsPids,
+    ListsPids(Slot),
+    Offers {
+        asked: Slot,
+        feature: u64,
+        needs: Capability,
+    },
 }
 
 /// How much memory a request's parameters take.
@@ -195,7 +204,8 @@ impl Request {
             Role::Client | Role::Clients(_) | Role::GpuIds(_) | Role::GpuIdsOrAll(_) => {
                 slot.size == 4
             }
-            Role::ListsGpus { .. } => slot.size == 4,
+            Role::ListsGpus { .. } | Role::Offers { .. } => slot.size == 4,
+            Role::Pids | Role::ReportsPids | Role::ListsPids(_) => slot.size == 4,
             Role::Status => (slot.count, slot.size) == (1, 4),
             Role::Uuid | Role::Erased => true,
             _ => slot.count == 1 && slot.size <= 8,
@@ -256,6 +266,14 @@ impl Request {
             }
             Role::ListsInstances => Step::ListsInstances,
             Role::Erased => Step::Erase,
+            Role::Pids => Step::Pids,
+            Role::ReportsPids => Step::ReportsPids,
+            Role::ListsPids(count) => Step::ListsPids(scalar(count)?),
+            Role::Offers { asked, feature, needs } => Step::Offers {
+                asked: self.slot(asked).or(Err(format!("goes with {asked}, which {CHANGED}")))?,
+                feature: constant(feature)?,
+                needs,
+            },
         };
         self.steps.push((label, slot, step));
         Ok(())

@@ -1,10 +1,11 @@
 //! The commands of NV_ESC_RM_CONTROL.
 
 use super::Role::{
-    Clients, Erased, Fd, GpuIds, GpuIdsOrAll, ListsGpus, ListsInstances, Null, OwnGpu, OwnInstance,
-    Plain, Points, Withheld,
+    Clients, Erased, Fd, GpuIds, GpuIdsOrAll, ListsGpus, ListsInstances, ListsPids, Null, Offers,
+    OwnGpu, OwnInstance, Pids, Plain, Points, ReportsPids, Withheld,
 };
 use super::{ANY, GRAPHICS, IMEX, MEDIA, PROFILING, Role, Rule, VIDEO, WORK, rule};
+use crate::Capability::Rdma;
 use crate::nvidia::FdKind::{Device, Foreign};
 
 const GPU_ID: (&str, Role) = ("gpuId", GpuIds(None));
@@ -52,6 +53,7 @@ pub(super) const CONTROLS: &[Rule] = &[
     rule("NV0000_CTRL_CMD_GPU_QUERY_DRAIN_STATE", ANY).with(NAMES_GPU),
     rule("NV0000_CTRL_CMD_GPU_WAIT_ATTACH_ID", ANY).with(NAMES_GPU),
     rule("NV0000_CTRL_CMD_GSYNC_GET_ATTACHED_IDS", GRAPHICS),
+    rule("NV0000_CTRL_CMD_OS_UNIX_CREATE_EXPORT_OBJECT_FD", ANY).with(NAMES_FD),
     rule("NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECTS_TO_FD", ANY).with(NAMES_FD),
     rule("NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD", ANY).with(NAMES_FD),
     rule("NV0000_CTRL_CMD_OS_UNIX_GET_EXPORT_OBJECT_INFO", ANY)
@@ -115,6 +117,7 @@ pub(super) const CONTROLS: &[Rule] = &[
     rule("NV0080_CTRL_CMD_NVJPG_GET_CAPS_V2", VIDEO),
     rule("NV0080_CTRL_CMD_PERF_CUDA_LIMIT_SET_CONTROL", ANY),
     rule("NV0080_CTRL_UNNAMED_80028B", ANY).or_number(0x0080_028b),
+    rule("NV0090_CTRL_CMD_PROGRAM_VIDMEM_PROMOTE", WORK),
     rule("NV00DE_CTRL_CMD_REQUEST_DATA_POLL", ANY),
     rule("NV00E0_CTRL_CMD_EXPORT_MEM", IMEX).with(&[("devDescriptor", Fd(Device))]),
     rule("NV00E0_CTRL_CMD_IMPORT_MEM", IMEX),
@@ -123,6 +126,7 @@ pub(super) const CONTROLS: &[Rule] = &[
     rule("NV00F1_CTRL_CMD_GET_FABRIC_EVENTS", IMEX).with(&[("eventArray.*", Plain)]),
     rule("NV00F8_CTRL_CMD_ATTACH_MEM", WORK),
     rule("NV00F8_CTRL_CMD_DESCRIBE", IMEX),
+    rule("NV00F8_CTRL_CMD_DETACH_MEM", WORK),
     rule("NV00FB_CTRL_CMD_VALIDATE", IMEX),
     rule("NV00FD_CTRL_CMD_ATTACH_GPU", WORK).with(&[("devDescriptor", Fd(Device))]),
     rule("NV00FD_CTRL_CMD_ATTACH_MEM", WORK),
@@ -187,11 +191,19 @@ pub(super) const CONTROLS: &[Rule] = &[
     rule("NV2080_CTRL_CMD_GPU_GET_ID", ANY).with(&[("gpuId", OwnGpu)]),
     rule("NV2080_CTRL_CMD_GPU_GET_INFOROM_IMAGE_VERSION", ANY),
     rule("NV2080_CTRL_CMD_GPU_GET_INFOROM_OBJECT_VERSION", ANY),
-    rule("NV2080_CTRL_CMD_GPU_GET_INFO_V2", ANY),
+    // The first tables lack that field, and CUDA cannot do without this control.
+    rule("NV2080_CTRL_CMD_GPU_GET_INFO_V2", ANY).with(&[(
+        "gpuInfoList.data?",
+        Offers {
+            asked: "gpuInfoList.index",
+            feature: "NV2080_CTRL_GPU_INFO_INDEX_DMABUF_CAPABILITY",
+            needs: Rdma,
+        },
+    )]),
     rule("NV2080_CTRL_CMD_GPU_GET_NAME_STRING", ANY),
     rule("NV2080_CTRL_CMD_GPU_GET_OEM_BOARD_INFO", ANY),
-    rule("NV2080_CTRL_CMD_GPU_GET_PIDS", ANY),
-    rule("NV2080_CTRL_CMD_GPU_GET_PID_INFO", ANY),
+    rule("NV2080_CTRL_CMD_GPU_GET_PIDS", ANY).with(&[("pidTbl", ListsPids("pidTblCount"))]),
+    rule("NV2080_CTRL_CMD_GPU_GET_PID_INFO", ANY).with(&[("pidInfoList.pid", Pids)]),
     rule("NV2080_CTRL_CMD_GPU_GET_RECOVERY_ACTION", ANY),
     rule("NV2080_CTRL_CMD_GPU_GET_RESET_STATUS", ANY),
     rule("NV2080_CTRL_CMD_GPU_GET_SHORT_NAME_STRING", ANY),
@@ -227,7 +239,16 @@ pub(super) const CONTROLS: &[Rule] = &[
     rule("NV2080_CTRL_CMD_OS_UNIX_VIDMEM_PERSISTENCE_STATUS", GRAPHICS),
     rule("NV2080_CTRL_CMD_PERF_BOOST", ANY),
     rule("NV2080_CTRL_CMD_PERF_GET_CURRENT_PSTATE", ANY),
-    rule("NV2080_CTRL_CMD_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2", ANY),
+    rule("NV2080_CTRL_CMD_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2", ANY).with(&[
+        ("samples.fb.procId", ReportsPids),
+        ("samples.gr.procId", ReportsPids),
+        ("samples.nvdec.procId", ReportsPids),
+        ("samples.nvenc.procId", ReportsPids),
+        ("samples.nvjpg.procId?", ReportsPids),
+        ("samples.nvofa.procId?", ReportsPids),
+    ]),
+    // CUDA's runtime turns to this where the firmware lacks its usual query of the clocks.
+    rule("NV2080_CTRL_CMD_PERF_GET_LEVEL_INFO_V2", ANY),
     rule("NV2080_CTRL_CMD_PERF_GET_VID_ENG_PERFMON_SAMPLE", ANY),
     rule("NV2080_CTRL_CMD_PMGR_GET_MODULE_INFO", ANY),
     rule("NV2080_CTRL_CMD_RC_GET_WATCHDOG_INFO", ANY),

@@ -118,6 +118,22 @@ pub(super) enum Role {
     ListsInstances,
     /// The caller gets zeros in its place, as it may tell of other GPUs.
     Erased,
+    /// Process ids that the caller asks about. The driver is asked only about the lease's own.
+    Pids,
+    /// The driver reports process ids. The caller is told only the lease's own.
+    ReportsPids,
+    /// The same, in a list of as many as that field says.
+    ListsPids(&'static str),
+    /// The driver's answers to a list of questions. One of them offers a feature, and is zero for
+    /// a lease that cannot use that.
+    Offers {
+        /// The field with the questions.
+        asked: &'static str,
+        /// The constant that asks for the feature.
+        feature: &'static str,
+        /// What the feature needs.
+        needs: Capability,
+    },
 }
 
 /// One request that some capability allows.
@@ -186,7 +202,8 @@ impl Rule {
             Role::Equals(name)
             | Role::Without(name)
             | Role::Forced(name)
-            | Role::GpuIdsOrAll(name) => Some(name),
+            | Role::GpuIdsOrAll(name)
+            | Role::Offers { feature: name, .. } => Some(name),
             _ => None,
         })
     }
@@ -200,7 +217,9 @@ impl Rule {
                     Role::Points(_, counts) => counts.iter().any(is_it),
                     Role::PointsToClients(count)
                     | Role::Clients(count)
+                    | Role::ListsPids(count)
                     | Role::GpuIds(Some(count)) => is_it(count),
+                    Role::Offers { asked, .. } => is_it(asked),
                     Role::ListsGpus { count, along } => count.iter().chain(*along).any(is_it),
                     _ => false,
                 }

@@ -53,6 +53,43 @@ fn other_gpus_are_absent_from_every_list() {
 }
 
 #[test]
+fn other_processes_are_neither_listed_nor_asked_about() {
+    let filter = filter("580.126.20");
+    let (own, nobody) = (u64::from(std::process::id()), INVALID_ID);
+    let pids = [own + 1, own, 0];
+
+    let name = "NV2080_CTRL_CMD_GPU_GET_PIDS";
+    let listed: Values<'_> = &[("pidTbl", &pids), ("pidTblCount", &[2])];
+    assert_eq!(seen(&filter, name, listed, "pidTbl")[..2], [own, 0]);
+    assert_eq!(seen(&filter, name, listed, "pidTblCount"), [1]);
+
+    let name = "NV2080_CTRL_CMD_PERF_GET_GPUMON_PERFMON_UTIL_SAMPLES_V2";
+    for engine in ["fb", "gr", "nvdec", "nvenc", "nvjpg", "nvofa"] {
+        let path = format!("samples.{engine}.procId");
+        assert_eq!(seen(&filter, name, &[(&path, &pids)], &path)[..3], [nobody, own, 0]);
+    }
+
+    let path = "pidInfoList.pid";
+    let mut call = ask(&filter, "NV2080_CTRL_CMD_GPU_GET_PID_INFO", &[(path, &pids)]).forwarded();
+    assert_eq!(sent(&call, 1, path)[..3], [nobody, own, 0]);
+    // The driver's answers lie between the ids.
+    let request = call.buffers[1].request.unwrap();
+    let answer = request.slot(path).unwrap().nth(1).at + 16;
+    call.buffers[1].bytes[answer] = 7;
+    let returned = &call.finish().writes[0].1;
+    assert_eq!((&elements(request, returned, path)[..3], returned[answer]), (&pids[..], 7));
+}
+
+#[test]
+fn a_table_from_before_the_dma_buf_row_still_lets_cuda_ask() {
+    let mut table = table("550.163.01");
+    table.structs.get_mut("NV2080_CTRL_GPU_GET_INFO_V2_PARAMS").unwrap().fields.clear();
+    table.constants.remove("NV2080_CTRL_GPU_INFO_INDEX_DMABUF_CAPABILITY").unwrap();
+    let filter = filter_with(&table, Capabilities::ALL);
+    assert_eq!(ask(&filter, "NV2080_CTRL_CMD_GPU_GET_INFO_V2", &[]).denial(), None);
+}
+
+#[test]
 fn other_gpus_are_refused_by_id_instance_and_uuid() {
     let filter = filter("550.163.01");
     let own = u64::from(OWN.id);
