@@ -15,6 +15,19 @@ pub fn keep_small() {
     }
 }
 
+/// Grows the heap by this many untouched bytes, and keeps them, so that allocations up to that
+/// total change no mapping.
+pub fn reserve(bytes: i32) {
+    // SAFETY: these only set numbers, and the block is freed unused.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_MAX, 0);
+        libc::mallopt(libc::M_TOP_PAD, bytes);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, bytes.saturating_mul(3));
+        libc::free(std::hint::black_box(libc::malloc(1 << 20)));
+    }
+}
+
 /// Gives what is free back to the kernel.
 pub fn trim() {
     // SAFETY: always sound.

@@ -43,7 +43,7 @@ impl Advice {
             return;
         }
         let advice = self.clone();
-        let _ = thread::Builder::new().spawn(move || {
+        let _ = super::threads::spawn(move || {
             thread::sleep(LISTENER_DELAY);
             if advice.arrived.load(Relaxed) == arrived {
                 advice.give();

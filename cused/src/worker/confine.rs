@@ -67,17 +67,21 @@ const CALLS: &[libc::c_long] = &[
 const SERVED_CALLS: &[libc::c_long] =
     &[libc::SYS_accept4, libc::SYS_getsockopt, libc::SYS_setsockopt];
 
-/// Whose worker it is.
+/// Which process it is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
+    /// The worker of `cused run`.
     Run,
+    /// A worker of `cused serve`.
     Served,
+    /// A worker's helper for UVM_INITIALIZE, which looks at no caller.
+    UvmInit,
 }
 
 pub(super) fn confine(lease: &Lease, role: Role) -> Result<()> {
     // It holds a real file for each open of a node.
     launch::privileges::raise_file_limit()?;
-    thread::set_name(c"cused-worker")?;
+    thread::set_name(if role == Role::UvmInit { c"cused-uvm-init" } else { c"cused-worker" })?;
 
     // Only what it takes to read a caller's memory and look at its descriptors and seals.
     let mut kept = CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH;
@@ -86,6 +90,9 @@ pub(super) fn confine(lease: &Lease, role: Role) -> Result<()> {
         // To open a caller's memory for writing.
         kept |= CapabilitySet::DAC_OVERRIDE;
         become_own_user().context("cannot take a user id of its own")?;
+    }
+    if role == Role::UvmInit {
+        kept = CapabilitySet::empty();
     }
     thread::set_capabilities(
         None,

@@ -5,12 +5,13 @@
 //! watches, and takes the turn from one that is stuck, so that a slow request holds up no other.
 
 use std::sync::Mutex;
-use std::thread::{self, Scope};
+use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
 use launch::procfs::Task;
 
+use super::threads::{self, Scope};
 use super::{exit_on_error, lock};
 
 /// For a lease with a GPU, whose calls the worker itself waits for.
@@ -48,7 +49,7 @@ pub(super) fn serve<T>(
 ) {
     let state = Mutex::new(State { threads: 1, ..State::default() });
     let crew = Crew { receive, handle, limit, state };
-    thread::scope(|scope| crew.work(scope));
+    threads::scope(|scope| crew.work(scope));
 }
 
 impl<T, R, H> Crew<R, H>
@@ -81,11 +82,8 @@ where
         state: &mut State,
         scope: &'scope Scope<'scope, '_>,
     ) -> bool {
-        let watch = move || self.wins_turn().then(|| self.work(scope));
-        if !state.is_watched
-            && state.threads < self.limit
-            && thread::Builder::new().spawn_scoped(scope, watch).is_ok()
-        {
+        let watch = move || _ = self.wins_turn().then(|| self.work(scope));
+        if !state.is_watched && state.threads < self.limit && scope.spawn(watch).is_ok() {
             (state.threads, state.is_watched) = (state.threads + 1, true);
         }
         state.is_watched

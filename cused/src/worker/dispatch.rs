@@ -30,7 +30,8 @@ pub(super) struct Dispatcher<'a> {
 
 impl<'a> Dispatcher<'a> {
     pub(super) fn new(lease: &'a Lease, journal: Journal) -> Result<Self> {
-        let nvidia = lease.gpus.as_ref().map(|gpus| Forwarder::new(&gpus.filter));
+        let nvidia = lease.gpus.as_ref().map(|gpus| Forwarder::new(lease, &gpus.filter));
+        let nvidia = nvidia.transpose()?;
         Ok(Self { policy: lease.policy, seals: Seals::new()?, nvidia, journal })
     }
 

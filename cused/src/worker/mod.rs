@@ -8,6 +8,7 @@
 
 mod advice;
 mod audit;
+mod blocks;
 mod caller;
 mod confine;
 mod crew;
@@ -26,12 +27,12 @@ mod seals;
 mod served;
 #[cfg(feature = "bench")]
 pub(crate) mod stand_in;
+mod threads;
 
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::thread;
 
 use anyhow::{Context, Result, anyhow};
 use launch::process::{self, Child};
@@ -138,27 +139,41 @@ fn serve<'a>(
         threads: if lease.gpus.is_some() { crew::MAX_THREADS } else { 1 },
     };
     launch::heap::trim();
+    if lease.gpus.is_some() {
+        fix_address_space().context("the worker cannot reserve its memory")?;
+    }
     confine::confine(lease, role).context("the worker cannot confine itself")?;
 
+    const NO_THREAD: &str = "cannot start a thread";
     // The threads never return, so this leaves by exiting.
-    thread::scope(|scope| {
+    threads::scope(|scope| {
         for (channel, device) in holdings.channels.iter().zip(&lease.devices) {
-            scope.spawn(move || over_cuse::serve(channel, device, shared));
+            let started = scope.spawn(move || over_cuse::serve(channel, device, shared));
+            exit_on_error(started.context(NO_THREAD));
         }
         if lease.gpus.is_some() {
-            scope.spawn(|| exit_on_error(shared.polls.watch()));
+            exit_on_error(scope.spawn(|| exit_on_error(shared.polls.watch())).context(NO_THREAD));
         }
         let listen = |listener| {
             let serve = move || match &shared.advice {
                 Some(advice) => advice.while_listening(|| over_seccomp::serve(&listener, shared)),
                 None => over_seccomp::serve(&listener, shared),
             };
-            Ok(thread::Builder::new().spawn_scoped(scope, serve).map(drop)?)
+            Ok(scope.spawn(serve)?)
         };
         exit_on_error(control(&shared.dispatcher.journal, &listen));
         shared.dispatcher.journal.close();
         std::process::exit(0)
     })
+}
+
+/// Maps all the memory that the worker is likely to need. [`blocks`] says why.
+fn fix_address_space() -> Result<()> {
+    // The kernel's thread that makes huge pages takes the same lock.
+    nix::sys::prctl::set_thp_disable(true)?;
+    launch::heap::reserve(32 << 20);
+    // For 64 calls at once, each with a stack and two buffers, and for the threads that wait.
+    Ok(blocks::reserve(3 * 64 + 32)?)
 }
 
 /// Exiting fails every pending call; a dead thread would leave its callers waiting.

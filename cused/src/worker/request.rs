@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
-use std::thread;
 
 use capabilities::Ioctl;
 use nix::errno::Errno;
@@ -15,6 +14,7 @@ use super::files::{Found, RealFiles};
 use super::listener::{Listener, Notification, Tag};
 use super::over_cuse::WHICH_OPEN;
 use super::regulars::{Regular, Space};
+use super::threads;
 use crate::cuse::Handle;
 use crate::lease::{Device, Driver};
 
@@ -209,12 +209,8 @@ impl Request<'_> {
                 Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), WHICH_OPEN.into(), 0) })?;
             Ok(Handle(handle.cast_unsigned().into()))
         };
-        thread::scope(|scope| {
-            thread::Builder::new()
-                .spawn_scoped(scope, ask)
-                .or(Err(Errno::EAGAIN))?
-                .join()
-                .unwrap_or(Err(Errno::EIO))
-        })
+        let mut answer = Err(Errno::EIO);
+        threads::scope(|scope| scope.spawn(|| answer = ask()))?;
+        answer
     }
 }

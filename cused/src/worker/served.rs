@@ -114,7 +114,7 @@ pub(crate) fn serve() -> Result<u8> {
 
     let journal = Journal::new(&lease, None, false)?;
     super::serve(&lease, &holdings, files, journal, Role::Served, |journal, listen| {
-        control::serve(&socket, |request, mut fds| match request {
+        control::serve_in_turn(&socket, |request, mut fds| match request {
             Request::Listen => {
                 listen(Listener::new(fds.pop().context("no listener came")?))?;
                 Ok(serde_json::Value::Null)

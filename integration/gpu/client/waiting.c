@@ -80,6 +80,47 @@ void hold_up(char **arguments)
 	REQUIRE(waitpid(child, &status, 0) == child && !status);
 }
 
+static int start_uvm(void)
+{
+	UVM_INITIALIZE_PARAMS request = { .rmStatus = -1 };
+	int fd = open_device("/dev/nvidia-uvm");
+
+	REQUIRE(!ioctl(fd, UVM_INITIALIZE, &request) && !request.rmStatus);
+	return fd;
+}
+
+static void start_migration(void)
+{
+	UVM_MIGRATE_PARAMS request = {};
+	long held = gauge("held");
+
+	if (!fork())
+		exit(ioctl(start_uvm(), UVM_MIGRATE, &request) || request.rmStatus);
+	while (gauge("held") == held)
+		usleep(1000);
+}
+
+/* Starts processes and makes calls of every size, while migrations hold their callers' mmap_lock. */
+void hold_up_uvm(char **arguments)
+{
+	static char large[1 << 20];
+	char hold[32];
+	int status;
+
+	sprintf(hold, "hold %x", UVM_MIGRATE);
+	order(hold);
+	for (int i = 0; i < 8; i++)
+		start_migration();
+	struct session s = begin(0);
+	map(&s, gpu_page(&s));
+	REQUIRE(!control(&s, s.subdevice, SLOW, large, sizeof(large)));
+	end(&s);
+	printf("held: %ld\n", gauge("held"));
+	order("hold 0");
+	while (wait(&status) > 0)
+		REQUIRE(!status);
+}
+
 void await_event(char **arguments)
 {
 	struct session s = begin(0);

@@ -28,3 +28,11 @@ fn poll_waits_for_the_drivers_events() {
         assert_eq!(output, "new: 0\nbefore: 0\nafter: 1\nbefore: 0\nafter: 1\n", "{prefix}");
     }
 }
+
+#[test]
+fn a_slow_uvm_call_holds_up_no_other_process() {
+    four_gpus();
+    for prefix in ["", LEASE] {
+        assert_eq!(quietly(&format!("{prefix} gpu-client slow-uvm")), "held: 8\n", "{prefix}");
+    }
+}

@@ -81,24 +81,29 @@ pub fn call_with<T: DeserializeOwned>(
     T::deserialize(reply.ok).with_context(|| format!("a strange reply from {}", socket.display()))
 }
 
+fn admit(stream: &UnixStream) -> Result<()> {
+    ensure!(rustix::net::sockopt::socket_peercred(stream)?.uid.is_root(), "only root may ask");
+    stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
+    Ok(stream.set_write_timeout(Some(REQUEST_TIMEOUT))?)
+}
+
+fn accept_each(listener: &UnixListener, take: impl Fn(UnixStream) -> std::io::Result<()>) -> ! {
+    loop {
+        if let Err(error) = listener.accept().and_then(|(stream, _)| take(stream)) {
+            tracing::warn!("cannot take a connection: {error}");
+            thread::sleep(Duration::from_secs(1));
+        }
+    }
+}
+
 /// Hands each connection that root makes to `handle`, on a thread of its own.
 pub fn accept(listener: &UnixListener, handle: impl Fn(&UnixStream, Result<()>) + Sync) -> ! {
-    let admit = |stream: &UnixStream| {
-        ensure!(rustix::net::sockopt::socket_peercred(stream)?.uid.is_root(), "only root may ask");
-        stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
-        Ok(stream.set_write_timeout(Some(REQUEST_TIMEOUT))?)
-    };
-    let (admit, handle) = (&admit, &handle);
+    let handle = &handle;
     thread::scope(|scope| {
-        loop {
-            let started = listener.accept().and_then(|(stream, _)| {
-                thread::Builder::new().spawn_scoped(scope, move || handle(&stream, admit(&stream)))
-            });
-            if let Err(error) = started {
-                tracing::warn!("cannot take a connection: {error}");
-                thread::sleep(Duration::from_secs(1));
-            }
-        }
+        accept_each(listener, |stream| {
+            let work = move || handle(&stream, admit(&stream));
+            thread::Builder::new().spawn_scoped(scope, work).map(drop)
+        })
     })
 }
 
@@ -107,15 +112,32 @@ pub fn serve<T: DeserializeOwned>(
     listener: &UnixListener,
     handle: impl Fn(T, Vec<OwnedFd>) -> Result<Value> + Sync,
 ) -> ! {
-    accept(listener, |stream, admitted| {
-        let result = admitted.and_then(|()| read(stream)).and_then(|(it, fds)| handle(it, fds));
-        let reply = match result {
-            Ok(value) => json!({ "version": VERSION, "ok": value }),
-            Err(error) => json!({ "version": VERSION, "error": format!("{error:#}") }),
-        };
-        // The client may have stopped waiting.
-        let _ = wire::send(stream, &reply, &[]);
+    accept(listener, |stream, admitted| answer(stream, admitted, &handle))
+}
+
+/// The same, one at a time and on this thread.
+pub fn serve_in_turn<T: DeserializeOwned>(
+    listener: &UnixListener,
+    handle: impl Fn(T, Vec<OwnedFd>) -> Result<Value>,
+) -> ! {
+    accept_each(listener, |stream| {
+        answer(&stream, admit(&stream), &handle);
+        Ok(())
     })
+}
+
+fn answer<T: DeserializeOwned>(
+    stream: &UnixStream,
+    admitted: Result<()>,
+    handle: impl Fn(T, Vec<OwnedFd>) -> Result<Value>,
+) {
+    let result = admitted.and_then(|()| read(stream)).and_then(|(it, fds)| handle(it, fds));
+    let reply = match result {
+        Ok(value) => json!({ "version": VERSION, "ok": value }),
+        Err(error) => json!({ "version": VERSION, "error": format!("{error:#}") }),
+    };
+    // The client may have stopped waiting.
+    let _ = wire::send(stream, &reply, &[]);
 }
 
 fn read<T: DeserializeOwned>(stream: &UnixStream) -> Result<(T, Vec<OwnedFd>)> {

@@ -3,6 +3,7 @@
 mod arena;
 mod clients;
 mod repeats;
+mod uvm_init;
 
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
@@ -14,19 +15,23 @@ use nix::errno::Errno;
 pub(crate) use self::arena::run;
 use self::clients::Clients;
 use self::repeats::Repeats;
+use self::uvm_init::UvmInit;
 use super::dispatch::Outcome;
 use super::journal::{Entry, Fate, Journal};
 use super::request::Request;
+use crate::lease::Lease;
 
 pub(super) struct Forwarder<'a> {
     filter: &'a Filter,
     clients: Clients,
     repeats: Repeats,
+    uvm_init: UvmInit,
 }
 
 impl<'a> Forwarder<'a> {
-    pub(super) fn new(filter: &'a Filter) -> Self {
-        Self { filter, clients: Clients::default(), repeats: Repeats::default() }
+    pub(super) fn new(lease: &Lease, filter: &'a Filter) -> anyhow::Result<Self> {
+        let uvm_init = UvmInit::start(lease)?;
+        Ok(Self { filter, clients: Clients::default(), repeats: Repeats::default(), uvm_init })
     }
 
     pub(super) fn serve(&self, request: &Request<'_>, node: Node, journal: &Journal) -> Outcome {
@@ -81,7 +86,10 @@ impl<'a> Forwarder<'a> {
         let named: Vec<_> = named.collect();
         call.replace_fds(named.iter().map(|file| file.as_ref().map(|file| file.as_raw_fd())));
         request.still_waits()?;
-        let result = run(&mut call, target.as_fd());
+        let result = match call.effect() {
+            Effect::InitializesUvm => self.uvm_init.run(&mut call, target.as_fd()),
+            _ => run(&mut call, target.as_fd()),
+        };
         record(Fate::Forwarded(result, call.status()));
 
         let made = result.ok().and(call.made());
