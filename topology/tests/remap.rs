@@ -6,11 +6,11 @@ mod common;
 
 use std::collections::BTreeSet;
 
-use common::file_with;
+use common::{View, all, file_with, snapshot};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use topology::Minor;
 use topology::remap::{Device, GpuRecord, Manifest, NicRecord, pair};
+use topology::{BusId, Minor, Tree};
 
 const SAMPLE: &str = include_str!("samples/manifest-v1.json");
 
@@ -165,9 +165,48 @@ fn version_1_opens_whole_however_it_was_saved() {
 }
 
 #[test]
+fn version_2_opens_whole() {
+    let sample = include_str!("samples/manifest-v2.json");
+    let manifest = Manifest::from_json(sample).unwrap();
+    assert_eq!(manifest.former_bus_ids[&Minor(5)].to_string(), "0001:0a:00.0");
+    assert_eq!(manifest.to_json().unwrap(), sample);
+    for (old, new, phrase) in [
+        ("\"5\":", "\"6\":", "no GPU has the minor 6"),
+        ("0001:0a", "0000:5d", "repeats the bus id 0000:5d:00.0"),
+    ] {
+        assert_refused(Manifest::from_json(&sample.replace(old, new)), &[phrase]);
+    }
+}
+
+#[test]
+fn a_former_bus_id_leads_to_the_real_place_and_hides_no_neighbour() {
+    let mut machine = snapshot("hgx-h100", &all());
+    let before = View(Tree::render(machine.clone()));
+    let gpus: Vec<BusId> = machine.gpus().iter().map(|gpu| gpu.bus_id).collect();
+    let port = before.realpath(&format!("bus/pci/devices/{}/..", gpus[3])).unwrap();
+    let beside_a_port = port.rsplit('/').next().unwrap().replace(".0", ".7");
+    // Two change places, one comes from a bus that is not here, and one from a bus that is.
+    let former =
+        [gpus[1], gpus[0], "0009:01:00.0".parse().unwrap(), beside_a_port.parse().unwrap()];
+    gpus.iter().zip(former).for_each(|(gpu, former)| machine.add_former_id(*gpu, former));
+    let after = View(Tree::render(machine));
+
+    let listed = after.ls("bus/pci/devices");
+    assert_eq!(listed.len(), before.ls("bus/pci/devices").len() + 2);
+    for id in listed {
+        let moved = former.iter().position(|former| former.to_string() == id);
+        let real = moved.map_or(id.to_owned(), |index| gpus[index].to_string());
+        let place = before.realpath(&format!("bus/pci/devices/{real}"));
+        for path in [format!("bus/pci/devices/{id}"), format!("class/pci_bus/{id:.7}/../../{id}")] {
+            assert_eq!(after.realpath(&path).as_ref(), Some(place.as_ref().unwrap()), "{path}");
+        }
+    }
+}
+
+#[test]
 fn a_damaged_or_newer_manifest_is_refused() {
     for (old, new, phrase) in [
-        ("\"version\": 1", "\"version\": 2, \"more\": 1", "upgrade gpugate"),
+        ("\"version\": 1", "\"version\": 3, \"more\": 1", "upgrade gpugate"),
         ("gpugate-manifest", "gpugate-snapshot", "is not a manifest"),
         ("\"gpu_id\": 19200", "\"gpu_id\": -1", "line 17"),
         ("\"gpu_id\": 19200", "\"gpuid\": 19200", "unknown field `gpuid`"),

@@ -50,6 +50,8 @@ pub(crate) fn manifest_of(lease: &Lease, view: &Snapshot) -> Result<Manifest> {
     if let Some(own) = &lease.gpus {
         manifest.driver = Some(own.driver.to_string());
         manifest.gpus = gpus(view, own.filter.gpus());
+        let former = |gpu: &GpuRecord| Some((gpu.minor, view.former_id(gpu.bus_id)?));
+        manifest.former_bus_ids = manifest.gpus.iter().filter_map(former).collect();
     }
     manifest.nics = nics(view)?;
     for device in lease.devices.iter().filter(|device| device.driver == Driver::Verbs) {

@@ -145,6 +145,11 @@ impl Plan {
         let taken = Selection::default().gpus(gpus.iter().map(|pair| pair.1.bus_id.to_string()));
         machine.snapshot =
             machine.snapshot.select(&taken.nics(nics.iter().map(|pair| &pair.1.host_node)))?;
+        // A command that starts afresh learns the new bus ids.
+        for (old, new) in gpus.iter().filter(|_| images.is_some()) {
+            let former = manifest.former_bus_ids.get(&old.minor).unwrap_or(&old.bus_id);
+            machine.snapshot.add_former_id(new.bus_id, *former);
+        }
         Ok(Self { machine, names: Names { gpus, nics, _open: open }, granted, images })
     }
 }

@@ -2,7 +2,7 @@
 
 mod pairing;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use crate::ids::{BusId, DeviceNumber, Minor};
 use crate::{input, output};
 
 const FORMAT: &str = "gpugate-manifest";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const MAX_BYTES: usize = 1 << 20;
 /// The minors above are the driver's own nodes.
 const GPU_MINORS: u32 = 248;
@@ -30,6 +30,8 @@ pub struct Manifest {
     pub capabilities: Vec<String>,
     /// Its GPUs.
     pub gpus: Vec<GpuRecord>,
+    /// By the job's minor: the bus id that libcuda still has for a GPU that the job was moved to.
+    pub former_bus_ids: BTreeMap<Minor, BusId>,
     /// Its NICs.
     pub nics: Vec<NicRecord>,
     /// What CRIU's images leave out, if there are any.
@@ -94,6 +96,9 @@ struct Document {
     driver: Option<String>,
     capabilities: Vec<String>,
     gpus: Vec<GpuRecord>,
+    /// From version 2.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    former_bus_ids: BTreeMap<Minor, BusId>,
     nics: Vec<NicRecord>,
     #[serde(skip_serializing_if = "Option::is_none")]
     job: Option<JobRecord>,
@@ -114,13 +119,15 @@ impl Manifest {
 
     /// The text of its file.
     pub fn to_json(&self) -> Result<String> {
-        let Self { driver, capabilities, gpus, nics, job } = self.clone();
+        let Self { driver, capabilities, gpus, former_bus_ids, nics, job } = self.clone();
         let document = Document {
             format: FORMAT.to_owned(),
-            version: VERSION,
+            // The oldest that holds it, so that a job can go to a node that is not yet upgraded.
+            version: if former_bus_ids.is_empty() { 1 } else { VERSION },
             driver,
             capabilities,
             gpus,
+            former_bus_ids,
             nics,
             job,
         };
@@ -152,9 +159,9 @@ impl Manifest {
             }
             _ => {}
         }
-        let Document { driver, capabilities, gpus, nics, job, .. } =
+        let Document { driver, capabilities, gpus, former_bus_ids, nics, job, .. } =
             serde_json::from_str(text).map_err(damaged)?;
-        let mut manifest = Self { driver, capabilities, gpus, nics, job };
+        let mut manifest = Self { driver, capabilities, gpus, former_bus_ids, nics, job };
         manifest.tidy().map_err(|cause| {
             Error::new(format!("the manifest is damaged ({cause}); save it again"))
         })?;
@@ -196,6 +203,12 @@ impl Manifest {
             once(&place, format!("minor {}", gpu.minor.0))?;
             once(&place, format!("device instance {}", gpu.device_instance))?;
             once(&place, format!("UUID {}", gpu.uuid))?;
+        }
+        for (minor, id) in &self.former_bus_ids {
+            if self.gpus.iter().all(|gpu| gpu.minor != *minor) {
+                return Err(format!("former_bus_ids: no GPU has the minor {}", minor.0));
+            }
+            once("former_bus_ids", format!("bus id {id}"))?;
         }
         for (index, nic) in self.nics.iter_mut().enumerate() {
             let place = format!("nics[{index}]");

@@ -200,7 +200,7 @@ pub(crate) fn parse(text: &str) -> Result<Snapshot> {
         sys.make(&dir).0.extend(entries.into_iter().map(|(name, entry)| (name.0, entry.0)));
     }
     let cpu = cpu.map(Cpu::tidied).or_else(|| Cpu::of(sys.text(crate::cpu::MODALIAS), None));
-    Snapshot::complete(sys, Facts { cpu, gpus, separate_vfs, assumed })
+    Snapshot::complete(sys, Facts { cpu, gpus, separate_vfs, assumed, ..Facts::default() })
 }
 
 /// What is made up or mended can outgrow what a file may hold, which could then not be read.
@@ -231,7 +231,7 @@ impl Snapshot {
         for (DirPath(dir), entries) in &sys {
             check_limits(dir, entries).map_err(|cause| Error::new(format!("{dir}: {cause}")))?;
         }
-        let Facts { cpu, gpus, separate_vfs, assumed } = self.facts.clone();
+        let Facts { cpu, gpus, separate_vfs, assumed, former_ids: _ } = self.facts.clone();
         let document = Document {
             format: FORMAT.name.to_owned(),
             version: FORMAT.version,

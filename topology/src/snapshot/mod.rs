@@ -22,6 +22,8 @@ pub(crate) struct Facts {
     /// Whether NCCL is run with `NCCL_IB_MERGE_VFS=0`, so that a NIC keeps its own device number.
     pub(crate) separate_vfs: bool,
     pub(crate) assumed: Vec<String>,
+    /// For a restored job: the id that it knows each function by. No file holds this.
+    pub(crate) former_ids: BTreeMap<BusId, BusId>,
 }
 
 impl Facts {
@@ -125,6 +127,18 @@ impl Snapshot {
     /// Takes it that NCCL is run with `NCCL_IB_MERGE_VFS=0`.
     pub fn separate_vfs(&mut self) {
         self.facts.separate_vfs = true;
+    }
+
+    /// Has the view lead from `former` to `function` too, in place of any function with that id.
+    pub fn add_former_id(&mut self, function: BusId, former: BusId) {
+        if former != function {
+            self.facts.former_ids.insert(function, former);
+        }
+    }
+
+    /// What [`add_former_id`](Self::add_former_id) has given a function.
+    pub fn former_id(&self, function: BusId) -> Option<BusId> {
+        self.facts.former_ids.get(&function).copied()
     }
 
     /// The names of the ibdevs.

@@ -111,6 +111,7 @@ impl Tree {
     pub fn render(snapshot: Snapshot) -> Self {
         let mut root = snapshot.sys;
         farms::build(&mut root);
+        farms::add_former_ids(&mut root, &snapshot.facts.former_ids);
         root.prune_links();
         let mut layout = Layout::default();
         let root = Inode {
