@@ -2,8 +2,10 @@
 
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
+pub mod cuda;
 mod dump;
 mod files;
+pub mod gpusim;
 mod machines;
 mod shell;
 

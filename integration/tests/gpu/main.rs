@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod boundary;
+mod cuda;
 mod greed;
 mod memory;
 mod operators;
@@ -12,9 +13,9 @@ mod waiting;
 
 use std::fs;
 
+use integration::gpusim::{JOURNAL, assert_driver_is_idle, count};
 use integration::{Running, sh};
 
-const JOURNAL: &str = "/proc/driver/gpusim";
 const LEASE: &str = "cused run --gpu 1 --";
 const WITH_RDMA: &str = "cused run --gpu 1 --caps rdma --";
 const CUSE_ONLY: &str = "cused run --gpu 1 --cuse-only --";
@@ -33,13 +34,6 @@ fn simulate(arguments: &str) {
 
 fn four_gpus() {
     simulate("4 550");
-}
-
-/// One of the simulated driver's gauges, or how often a request has reached it.
-fn count(name: &str) -> i64 {
-    let journal = fs::read_to_string(JOURNAL).unwrap();
-    let found = journal.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
-    found.map_or(0, |count| count.parse().unwrap())
 }
 
 /// The standard output of a command that succeeds with nothing denied.

@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use integration::{Running, sh};
+use integration::{Running, cuda, sh};
 use tempfile::TempDir;
 
-use crate::{four_gpus, simulate};
+use crate::{assert_driver_is_idle, four_gpus, simulate};
 
 /// A directory for manifests and images, in which scripts run.
 struct Place(TempDir);
@@ -115,6 +115,36 @@ fn criu_restores_a_job_on_other_devices_again_and_again() {
         .sh(&format!("cused run --restore second.json --gpu 0 --gpu 1 --uverbs rxe1 -- {REPORTED}"))
         .ok();
     assert_eq!(listed, reported(&[(2, uuid(0, 7)), (3, uuid(1, 7))]));
+}
+
+#[test]
+fn a_cuda_job_finds_its_bytes_and_its_gpu_after_each_move() {
+    simulate("4 535");
+    let place = Place(TempDir::new().unwrap());
+    let libcuda = cuda::Libcuda::compat(595).environment();
+    let mut job =
+        place.start(&format!("{libcuda} exec cused run --gpu 2 -- setsid cuda-job moved moved"));
+    let mut output = String::new();
+    for (name, minor) in [("first", 0), ("second", 3)] {
+        job.await_output("waiting for moved");
+        place
+            .sh(&format!("cused lease save --pid {} -o {name}.json --images {name}", job.pid()))
+            .ok();
+        let ran = job.finish().ends(137, &[]);
+        assert!(!ran.stderr.contains("denied"), "{}", ran.stderr);
+        output += &ran.stdout;
+        assert_driver_is_idle();
+        fs::write(place.0.path().join("moved"), uuid(minor, 0)[4..].replace('-', "")).unwrap();
+        job = place
+            .start(&format!("exec cused lease restore {name}.json --images {name} --gpu {minor}"));
+    }
+    let ran = job.finish().ends(0, &[]);
+    assert!(!ran.stderr.contains("denied"), "{}", ran.stderr);
+    let at = |uuid, place| format!("GPU-{uuid}, by the id 0000:83:00.0, is at 0000:{place}:00.0\n");
+    let moves = [[at(33, 83), at(11, 43)], [at(11, 43), at(44, 85)]];
+    let moves = moves.map(|[from, to]| format!("{from}waiting for moved\n{to}moved: ok\n"));
+    assert_eq!(output + &ran.stdout, format!("CUDA 13.2\n{}", moves.concat()));
+    assert_driver_is_idle();
 }
 
 #[test]
@@ -232,7 +262,7 @@ fn a_restore_that_cannot_work_is_refused_and_changes_nothing() {
         &["mixed models", &uuid(0, 0)],
     );
     refused(
-        &edit("s/\"version\": 1/\"version\": 2/"),
+        &edit("s/\"version\": 1/\"version\": 3/"),
         "edited.json",
         &["edited.json", "upgrade gpugate"],
     );
