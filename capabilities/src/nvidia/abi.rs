@@ -13,17 +13,30 @@ pub struct Abi {
     /// NV_ESC_RM_ALLOC has two rows under one number.
     requests: BTreeMap<(Kind, u32), Vec<Request>>,
     withheld: BTreeMap<&'static str, String>,
+    /// Whether the table was made from this very release.
+    is_listed: bool,
 }
 
 impl Abi {
     /// Fails if the table lacks something that every lease needs.
     pub fn new(table: Table) -> Result<Self, String> {
+        Self::apply(table, true)
+    }
+
+    /// The same, for a driver that the table does not list. A size is then the only sign that a
+    /// struct has changed, perhaps by a new pointer, so every control must have the table's.
+    pub fn for_unlisted(table: Table) -> Result<Self, String> {
+        Self::apply(table, false)
+    }
+
+    fn apply(table: Table, is_listed: bool) -> Result<Self, String> {
         if let Some(name) =
             policy::CONSTANTS.iter().find(|name| !table.constants.contains_key(**name))
         {
             return Err(format!("it lacks the constant {name}"));
         }
-        let mut abi = Self { table, requests: BTreeMap::new(), withheld: BTreeMap::new() };
+        let mut abi =
+            Self { table, requests: BTreeMap::new(), withheld: BTreeMap::new(), is_listed };
         for kind in Kind::ALL {
             for rule in kind.rules() {
                 let mut request = match (abi.table.entries(kind).get(rule.name), rule.number) {
@@ -37,10 +50,15 @@ impl Abi {
                     (None, Some(number)) => Request::flat(rule, number, Size::Any),
                     (None, None) => continue,
                 };
-                let has_struct = request.size != Size::Exactly(0) || rule.number.is_some();
-                // The published headers leave some fields out, and so differ from the libraries.
+                let is_any_size = match request.size {
+                    // The headers may give such a control's number and leave its struct out.
+                    Size::Exactly(0) => rule.number.is_some(),
+                    // The proprietary module's struct may have fields that are not published. The
+                    // open one insists on the published size itself.
+                    _ => is_listed,
+                };
                 if kind == Kind::Control
-                    && has_struct
+                    && is_any_size
                     && rule.fields.is_empty()
                     && request.steps.is_empty()
                 {
@@ -61,6 +79,11 @@ impl Abi {
     /// The requests that are denied because their rows do not fit this driver, each with the cause.
     pub fn withheld(&self) -> impl Iterator<Item = (&str, &str)> {
         self.withheld.iter().map(|(name, cause)| (*name, cause.as_str()))
+    }
+
+    /// Why a request of a size that no row takes is denied.
+    pub(super) fn wrong_size(&self, size: usize) -> Denial {
+        if self.is_listed { Denial::Size } else { Denial::UnlistedSize(size) }
     }
 
     /// One of [`policy::CONSTANTS`].

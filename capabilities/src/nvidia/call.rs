@@ -170,7 +170,9 @@ impl<'a> Call<'a> {
         let name = match denial {
             Denial::Unreadable => "NV_ERR_INVALID_ADDRESS",
             Denial::ForeignClient => "NV_ERR_INVALID_CLIENT",
-            Denial::ForeignGpu | Denial::Size | Denial::Field(_) => "NV_ERR_INVALID_ARGUMENT",
+            Denial::ForeignGpu | Denial::Size | Denial::UnlistedSize(_) | Denial::Field(_) => {
+                "NV_ERR_INVALID_ARGUMENT"
+            }
             _ => "NV_ERR_NOT_SUPPORTED",
         };
         match (self.answer_with(name), denial) {

@@ -94,7 +94,8 @@ impl<'a> Decoder<'a, '_> {
     fn escape(&mut self, ioctl: Ioctl) -> Result<(), Denial> {
         let (escape, size) = numbers::split(ioctl.number);
         let rows = self.look_up(Kind::Escape, escape)?;
-        let request = rows.iter().find(|request| request.takes(size)).ok_or(Denial::Size)?;
+        let request = rows.iter().find(|request| request.takes(size));
+        let request = request.ok_or(self.call.abi.wrong_size(size))?;
         self.call.number = self.call.abi.join(escape, size);
         self.copy(ioctl.argument, size, None, Some(request))?;
         self.check(0, request)?;
@@ -133,7 +134,7 @@ impl<'a> Decoder<'a, '_> {
         let request = &self.look_up(Kind::Control, command)?[0];
         self.require(request.rule.needs)?;
         if !request.takes(size) {
-            return Err(Denial::Size);
+            return Err(abi.wrong_size(size));
         }
         self.parameters(escape.slot("params")?, size, request)
     }

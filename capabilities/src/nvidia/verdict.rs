@@ -48,6 +48,8 @@ pub enum Denial {
     NeedsProfile,
     /// Its size, or a length in it, is not one that the driver takes.
     Size,
+    /// It has this size, and the table, which was made from another release, has another.
+    UnlistedSize(usize),
     /// This field asks for something that cannot be forwarded.
     Field(&'static str),
     /// It points to memory that the caller does not have.
@@ -62,6 +64,13 @@ impl fmt::Display for Denial {
                 return write!(f, "it needs the capability {}", names.join(" or "));
             }
             Self::Field(name) => return write!(f, "no capability allows that value of {name}"),
+            Self::UnlistedSize(size) => {
+                return write!(
+                    f,
+                    "its size, {size} bytes, disagrees with the table, which is another \
+                     release's; make this driver's with `cused nvidia-table --fetch`"
+                );
+            }
             Self::Unknown => "it is unknown, so no capability allows it",
             Self::Withheld => "this driver has changed its struct; `cused doctor` says how",
             Self::ForeignGpu => "it names a GPU outside the lease",

@@ -3,6 +3,7 @@
 mod forwarding;
 mod properties;
 mod rows;
+mod unlisted;
 
 use std::cell::RefCell;
 use std::sync::LazyLock;
