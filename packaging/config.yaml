@@ -31,9 +31,11 @@ cused:
   # a verb after the check, and so use its NICs as if it had every capability.
   # allow_unsealed: false
 
-  # Use the nearest table of its branch for a driver that no table lists. The risk:
-  # where the two differ, a request may fail or pass unchecked.
-  # allow_unlisted_driver: false
+  # Refuse an NVIDIA driver that no table lists. By default, a later release of a
+  # known branch gets the table of the release before it, with a warning.
+  # require_listed_driver: false
+
+  # Where `cused nvidia-table` puts tables. A new one needs no restart.
   # nvidia_tables: /etc/gpugate/nvidia
 
   # Where NVIDIA's libraries and programs are found. With [], none is mounted.

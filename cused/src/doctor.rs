@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use service::config::{Config, DEFAULT_FILE};
 use topology::Selection;
 
 use crate::nvidia::{self, Module, TableOptions};
@@ -126,11 +127,17 @@ fn examine_nvidia(
     };
     report.need("the driver's checks of who owns a client", client_checks());
 
-    let found = tables.choose(&version).and_then(|choice| Ok((choice.abi()?, choice.version)));
-    let (abi, listed) = report.need(&format!("a table for {version}"), found)?;
-    if listed != version {
-        report.say("warning", &format!("it is the table of {listed}"));
+    // The daemon goes by its configuration, and not by this command's flags.
+    let served = Config::load(None).map(|config| TableOptions::of(&config));
+    if let Some(served) = served.ok().filter(|it| *it != TableOptions::of(&Config::default()))
+        && let Err(error) = served.choose(&version)
+    {
+        report.say("warning", &format!("by {DEFAULT_FILE}, cused serve leases no GPU: {error:#}"));
     }
+    let found = tables.choose_with_warning(&version);
+    let found = found.and_then(|(choice, warning)| Ok((choice.abi()?, warning)));
+    let (abi, warning) = report.need(&format!("a table for {version}"), found)?;
+    warning.inspect(|warning| report.say("warning", warning));
     for (request, cause) in abi.withheld() {
         report.say("warning", &format!("{request} is denied: {cause}"));
     }

@@ -134,13 +134,8 @@ impl Grant {
         names: &Names,
     ) -> Result<()> {
         let Module { version, .. } = Module::loaded()?;
-        let choice = tables.choose(&version)?;
-        if choice.version != version {
-            tracing::warn!(
-                "no table lists NVIDIA's driver {version}; using the table of {}",
-                choice.version
-            );
-        }
+        let (choice, warning) = tables.choose_with_warning(&version)?;
+        warning.inspect(|warning| tracing::warn!("{warning}"));
         let abi = choice.abi()?;
         let (mut gpus, files) = nvidia::open_gpus(&abi, &nvidia::minors(snapshot)?)?;
         for gpu in &mut gpus {

@@ -48,12 +48,30 @@ fn the_packaged_file_has_the_defaults_and_its_comments_are_settings() {
 }
 
 #[test]
+fn an_operator_who_has_written_against_unlisted_drivers_keeps_refusing_them() {
+    for (key, requires, allows) in [
+        ("", false, false),
+        ("require_listed_driver: true", true, false),
+        ("allow_unlisted_driver: false", true, false),
+        ("allow_unlisted_driver: true", false, true),
+    ] {
+        let config = load(format!("{START}cused:\n  {key}\n")).unwrap();
+        let meaning = format!("require_listed_driver: {requires}, allow_unlisted_driver: {allows}");
+        assert!(config.contains(&meaning), "{key}: {config}");
+    }
+}
+
+#[test]
 fn a_mistake_is_named_with_its_file_and_line() {
     for (rest, causes) in [
         ("cused:\n  metric: 127.0.0.1:1\n", ["line 4", "metric"]),
         ("sysfsd:\n  metrics: 9410\n", ["line 4", "such as 127.0.0.1:9410"]),
         ("cused:\n  privileged: [root]\n", ["line 4", "\"root\" is not a capability"]),
         ("cused:\n  allow_unsealed: maybe\n", ["line 4", "bool"]),
+        (
+            "cused:\n  allow_unlisted_driver: true\n  require_listed_driver: true\n",
+            ["line ", "both true; remove one"],
+        ),
         ("run_dir: run\n", ["line 3", "not an absolute path"]),
         ("run_dir: /a\nrun_dir: /b\n", ["line 4", "duplicate"]),
     ] {

@@ -17,4 +17,4 @@ mod store;
 
 pub use changes::changes;
 pub use generate::generate;
-pub use store::{Choice, DEFAULT_DIR, Store};
+pub use store::{Choice, DEFAULT_DIR, Store, Unlisted};

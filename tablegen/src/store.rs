@@ -4,19 +4,32 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use capabilities::nvidia::{self, Abi, Table, Version};
 
 /// Where cused looks for tables.
 pub const DEFAULT_DIR: &str = "/etc/gpugate/nvidia";
 /// A table is about 80 KiB.
 const MAX_BYTES: usize = 8 << 20;
+const REMAKE: &str = "make it again with `cused nvidia-table`";
 
 /// The tables that an operator has made.
 #[derive(Debug)]
 pub struct Store {
     dir: PathBuf,
     tables: Vec<(PathBuf, Table)>,
+}
+
+/// Which of the releases that no table lists may use another table of their branch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Unlisted {
+    /// None may.
+    Refused,
+    /// Those that are later than a listed one.
+    Later,
+    /// Earlier ones too. These are betas, whose structs differ most.
+    Any,
 }
 
 /// The table that is nearest to a driver's version.
@@ -29,20 +42,48 @@ pub struct Choice {
     pub path: Option<PathBuf>,
     /// Its figures.
     pub table: Table,
+    /// Whether it lists the driver that it was chosen for.
+    pub is_listed: bool,
 }
 
 impl Choice {
     /// Applies the policy to it.
     pub fn abi(&self) -> Result<Abi> {
         let name = self.path.as_deref().unwrap_or("the built-in table".as_ref()).display();
-        Abi::new(self.table.clone())
-            .map_err(|cause| anyhow!("{name}: {cause}; make it again with `cused nvidia-table`"))
+        let apply = if self.is_listed { Abi::new } else { Abi::for_unlisted };
+        apply(self.table.clone()).map_err(|cause| anyhow!("{name}: {cause}; {REMAKE}"))
     }
 }
 
 impl Store {
     /// Reads each `.json` file in `dir`, which need not exist.
     pub fn open(dir: &Path) -> Result<Self> {
+        let mut tables = Vec::new();
+        for path in Self::files(dir)? {
+            let table = read(&path).with_context(|| path.display().to_string())?;
+            tables.push((path, table));
+        }
+        Ok(Self { dir: dir.to_owned(), tables })
+    }
+
+    /// The same, but it leaves out each table that cannot be read or used, and gives the causes.
+    pub fn open_usable(dir: &Path) -> (Self, Vec<Error>) {
+        let (mut tables, mut errors) = (Vec::new(), Vec::new());
+        let files = Self::files(dir).map_err(|error| errors.push(error));
+        for path in files.unwrap_or_default() {
+            let usable = read(&path).and_then(|table| {
+                Abi::new(table.clone()).map(|_| table).map_err(|cause| anyhow!("{cause}; {REMAKE}"))
+            });
+            match usable {
+                Ok(table) => tables.push((path, table)),
+                Err(error) => errors.push(error.context(path.display().to_string())),
+            }
+        }
+        (Self { dir: dir.to_owned(), tables }, errors)
+    }
+
+    /// The tables' files in `dir`, in order.
+    pub fn files(dir: &Path) -> Result<Vec<PathBuf>> {
         let entries = match fs::read_dir(dir) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
             entries => entries.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()),
@@ -51,12 +92,7 @@ impl Store {
             entries.with_context(|| format!("cannot read the tables in {}", dir.display()))?;
         paths.retain(|path| path.extension().is_some_and(|ending| ending == "json"));
         paths.sort();
-        let mut tables = Vec::new();
-        for path in paths {
-            let table = read(&path).with_context(|| path.display().to_string())?;
-            tables.push((path, table));
-        }
-        Ok(Self { dir: dir.to_owned(), tables })
+        Ok(paths)
     }
 
     /// Every table, the built-in ones too.
@@ -64,7 +100,7 @@ impl Store {
         let built_in = nvidia::built_in_branches().into_iter().flat_map(nvidia::built_in);
         let own = self.tables.iter().map(|(path, table)| (Some(path.clone()), table.clone()));
         let choice = |(path, table): (_, Table)| {
-            Some(Choice { version: table.drivers.first()?.clone(), path, table })
+            Some(Choice { version: table.drivers.first()?.clone(), path, table, is_listed: true })
         };
         built_in.map(|table| (None, table)).chain(own).filter_map(choice).collect()
     }
@@ -85,24 +121,46 @@ impl Store {
             let older = (listed <= version).then_some(listed);
             (listed.branch() == version.branch(), older, std::cmp::Reverse(listed))
         })?;
-        Some(Choice { version: listed.clone(), path: path.clone(), table: table.clone() })
+        let is_listed = listed == version;
+        Some(Choice {
+            version: listed.clone(),
+            path: path.clone(),
+            table: table.clone(),
+            is_listed,
+        })
     }
 
     /// The table for a running driver. With `allow_unlisted`, one of the same branch will do.
     pub fn choose(&self, version: &Version, allow_unlisted: bool) -> Result<Choice> {
-        let cure = "make its table with `cused nvidia-table SOURCE`, where SOURCE is that version \
-                    of NVIDIA's open-gpu-kernel-modules";
-        match self.nearest(version).filter(|near| near.version.branch() == version.branch()) {
-            Some(near) if near.version == *version || allow_unlisted => Ok(near),
-            Some(near) => bail!(
-                "no table lists NVIDIA's driver {version}; {cure}, or pass \
-                 --allow-unlisted-driver to risk the table of {}",
-                near.version
+        self.choose_with(version, if allow_unlisted { Unlisted::Any } else { Unlisted::Refused })
+    }
+
+    /// The table for a running driver. It is never one of another branch.
+    pub fn choose_with(&self, version: &Version, unlisted: Unlisted) -> Result<Choice> {
+        let (lack, cure) = (format!("no table lists NVIDIA's driver {version}"), self.cure());
+        let near = self.nearest(version).filter(|near| near.version.branch() == version.branch());
+        let Some(near) = near else { bail!("{lack}, or any other of its branch; {cure}") };
+        let other = &near.version;
+        match unlisted {
+            _ if near.is_listed => Ok(near),
+            Unlisted::Any => Ok(near),
+            Unlisted::Later if other < version => Ok(near),
+            Unlisted::Later => bail!(
+                "{lack}, or an earlier one of its branch; {cure}, or pass \
+                 --allow-unlisted-driver to risk the table of {other}"
             ),
-            None => bail!(
-                "no table lists NVIDIA's driver {version}, or any other of its branch; {cure}"
+            Unlisted::Refused => bail!(
+                "{lack}, and a listed driver is required; {cure}, or use \
+                 --allow-unlisted-driver instead to risk the table of {other}"
             ),
         }
+    }
+
+    /// What an operator does to get a table for the loaded driver into this directory.
+    pub fn cure(&self) -> String {
+        let is_default = self.dir == Path::new(DEFAULT_DIR);
+        let output = if is_default { String::new() } else { format!(" -o {}", self.dir.display()) };
+        format!("make its table with `cused nvidia-table --fetch{output}`")
     }
 
     /// Keeps a new table, and gives its file. If one of its branch has the same figures already,

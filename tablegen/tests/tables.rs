@@ -5,9 +5,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use capabilities::nvidia::{Table, Version, built_in};
+use capabilities::nvidia::{Abi, Table, Version};
 use integration::sh;
-use tablegen::{Store, changes, generate};
+use tablegen::{Store, Unlisted, changes, generate};
 
 /// It never changes: every later release must read it. It lists only what a lease cannot do without.
 const SAMPLE: &str = include_str!("samples/table-v1.json");
@@ -23,6 +23,10 @@ fn debian_source(branch: u32) -> PathBuf {
         .into()
 }
 
+fn built_in() -> Store {
+    Store::open(Path::new("/nonexistent")).unwrap()
+}
+
 fn message<T: std::fmt::Debug>(result: anyhow::Result<T>) -> String {
     format!("{:#}", result.unwrap_err())
 }
@@ -31,10 +35,14 @@ fn message<T: std::fmt::Debug>(result: anyhow::Result<T>) -> String {
 fn debians_sources_give_the_built_in_tables() {
     for branch in [535, 550] {
         let mut made = generate(&debian_source(branch)).unwrap();
-        let kept = built_in(branch).find(|table| table.drivers.contains(&made.drivers[0]));
-        let kept = kept.unwrap_or_else(|| panic!("no table lists Debian's {}; add it with `cused nvidia-table -o capabilities/tables`", made.drivers[0]));
-        assert_eq!(changes(&kept, &made), [""; 0]);
-        made.drivers = kept.drivers;
+        let kept = built_in().choose_with(&made.drivers[0], Unlisted::Later).unwrap();
+        if !kept.is_listed {
+            // Debian has moved on to a later release, whose figures may rightly differ.
+            assert_eq!(Abi::new(made).unwrap().withheld().collect::<Vec<_>>(), []);
+            continue;
+        }
+        assert_eq!(changes(&kept.table, &made), [""; 0]);
+        made.drivers = kept.table.drivers;
         let file = format!("../capabilities/tables/{}.json", made.drivers[0]);
         assert_eq!(made.to_json(), fs::read_to_string(file).unwrap());
     }
@@ -47,7 +55,7 @@ fn a_new_drivers_changes_are_listed_and_its_table_is_chosen() {
     // Links to the real files, but for two that are edited, with DOS line endings.
     sh(&format!(
         r"cp -rs {} {1} && cd {1}
-          sed -i 's/550.163.01/600.1/; s/$/\r/' version.mk
+          sed -i '/^NVIDIA_VERSION/s/=.*/= 600.1/; s/$/\r/' version.mk
           sed -i 's/^}} NV0000_CTRL_GPU_GET_PCI_INFO_PARAMS;/NvP64 pMore; &/; s/NvU32 drainState/NvU32 draining/; s/$/\r/' \
             src/common/sdk/nvidia/inc/ctrl/ctrl0000/ctrl0000gpu.h",
         debian_source(550).display(),
@@ -57,7 +65,7 @@ fn a_new_drivers_changes_are_listed_and_its_table_is_chosen() {
     let new = generate(&source).unwrap();
     let mut store = Store::open(&tables).unwrap();
     assert_eq!(
-        changes(&store.choose(&version("550.163.01"), false).unwrap().table, &new),
+        changes(&generate(&debian_source(550)).unwrap(), &new),
         [
             "struct NV0000_CTRL_GPU_GET_PCI_INFO_PARAMS goes from 12 to 24 bytes",
             "struct NV0000_CTRL_GPU_QUERY_DRAIN_STATE_PARAMS has other fields in the same 12 bytes"
@@ -81,7 +89,7 @@ fn a_new_drivers_changes_are_listed_and_its_table_is_chosen() {
 
 #[test]
 fn only_a_listed_version_is_taken_on_trust() {
-    let store = Store::open(Path::new("/nonexistent")).unwrap();
+    let store = built_in();
     let choose =
         |text, allow| store.choose(&version(text), allow).map(|choice| choice.version.to_string());
     assert_eq!(choose("535.104.05", false).unwrap(), "535.104.05");
@@ -96,6 +104,23 @@ fn only_a_listed_version_is_taken_on_trust() {
             "{refusal}"
         );
     }
+}
+
+#[test]
+fn a_later_release_gets_the_table_before_it_and_an_earlier_one_is_refused() {
+    let store = built_in();
+    let choose = |text| store.choose_with(&version(text), Unlisted::Later);
+    for (driver, table) in [
+        ("560.35.03", "560.35.03"),
+        ("565.77", "565.77"),
+        ("595.91.07", "595.45.04"),
+        ("570.130.01", "570.124.06"),
+    ] {
+        let choice = choose(driver).unwrap();
+        assert_eq!((choice.version, choice.is_listed), (version(table), driver == table));
+    }
+    assert!(message(choose("595.44.02")).contains("--allow-unlisted-driver"));
+    assert!(message(choose("610.57.04")).contains("`cused nvidia-table --fetch -o /nonexistent`"));
 }
 
 #[test]
@@ -144,7 +169,13 @@ fn a_damaged_table_is_refused_with_its_name_and_the_cause() {
         (&SAMPLE.replace("NV_IOCTL_MAGIC", "X"), "it lacks the constant NV_IOCTL_MAGIC"),
         (&SAMPLE.replace("\"at\":28", "\"at\":2800"), "has changed its shape"),
     ] {
-        let error = message(load(text));
-        assert!(error.contains("mine.json: ") && error.contains(cause), "{error}");
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("mine.json"), text).unwrap();
+        fs::write(dir.path().join("sound.json"), SAMPLE.replace("600.10", "600.20")).unwrap();
+        let (store, skipped) = Store::open_usable(dir.path());
+        assert_eq!(store.nearest(&version("600.10")).unwrap().version, version("600.20"));
+        for error in [message(load(text)), format!("{:#}", skipped[0])] {
+            assert!(error.contains("mine.json: ") && error.contains(cause), "{error}");
+        }
     }
 }

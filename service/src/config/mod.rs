@@ -61,7 +61,7 @@ pub struct Config {
     #[serde(deserialize_with = "section")]
     pub sysfsd: Sysfsd,
     /// For `cused serve`.
-    #[serde(deserialize_with = "section")]
+    #[serde(deserialize_with = "cused_section")]
     pub cused: Cused,
     /// For the device plugin.
     #[serde(deserialize_with = "section")]
@@ -130,8 +130,14 @@ pub struct Cused {
     pub privileged: Capabilities,
     /// As `--allow-unsealed`.
     pub allow_unsealed: bool,
+    /// As `--require-listed-driver`. A written `allow_unlisted_driver: false` also sets it.
+    pub require_listed_driver: bool,
     /// As `--allow-unlisted-driver`.
+    #[serde(skip)]
     pub allow_unlisted_driver: bool,
+    /// That key as it was written: `false` says more than its absence does.
+    #[serde(rename = "allow_unlisted_driver")]
+    written_allow_unlisted: Option<bool>,
     /// As `--nvidia-tables`.
     pub nvidia_tables: Option<PathBuf>,
     /// Where NVIDIA's libraries and programs are, which a lease with a GPU gets.
@@ -147,7 +153,9 @@ impl Default for Cused {
             seccomp_base: None,
             privileged: Capabilities::default(),
             allow_unsealed: false,
+            require_listed_driver: false,
             allow_unlisted_driver: false,
+            written_allow_unlisted: None,
             nvidia_tables: None,
             nvidia_dirs: vec![libraries.into(), "/usr/lib64".into(), "/usr/bin".into()],
         }
@@ -159,6 +167,20 @@ fn section<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     from: D,
 ) -> Result<T, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
+}
+
+fn cused_section<'de, D: Deserializer<'de>>(from: D) -> Result<Cused, D::Error> {
+    let mut cused: Cused = section(from)?;
+    match cused.written_allow_unlisted.take() {
+        Some(true) if cused.require_listed_driver => {
+            let cause = "require_listed_driver and allow_unlisted_driver are both true; remove one";
+            return Err(D::Error::custom(cause));
+        }
+        Some(true) => cused.allow_unlisted_driver = true,
+        Some(false) => cused.require_listed_driver = true,
+        None => {}
+    }
+    Ok(cused)
 }
 
 fn absolute<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
