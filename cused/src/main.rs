@@ -44,7 +44,7 @@ enum Action {
     Lease(LeaseAction),
     /// Say what this host lacks, and what is lost without it
     Doctor(TableOptions),
-    /// Make the table for an NVIDIA driver from its source, and list what has changed
+    /// Make the table for an NVIDIA driver from its source, which --fetch downloads, and list what has changed
     NvidiaTable(table::Options),
     /// The CDI hook, which takes a container's state from standard input
     #[command(hide = true)]

@@ -4,6 +4,7 @@
 
 mod boundary;
 mod cuda;
+mod drivers;
 mod greed;
 mod memory;
 mod operators;

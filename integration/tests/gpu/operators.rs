@@ -1,34 +1,8 @@
-//! Tables, capabilities, the trace, the audit, the doctor and the script for real GPUs.
+//! Capabilities, the trace, the audit, the doctor and the script for real GPUs.
 
 use integration::sh;
 
-use crate::{LEASE, four_gpus, quietly, simulate};
-
-#[test]
-fn an_unlisted_driver_is_refused_until_it_is_allowed_or_has_a_table() {
-    let client = "gpu-client share";
-    simulate("4 550 version=550.170.01");
-    let cures = [
-        "no table lists NVIDIA's driver 550.170.01",
-        "`cused nvidia-table",
-        "--allow-unlisted-driver",
-    ];
-    sh(&format!("{LEASE} true")).ends(125, &cures);
-    assert!(sh("cused doctor").ends(1, &[]).stdout.contains(cures[0]));
-    sh(&format!("cused run --gpu 1 --allow-unlisted-driver -- {client}"))
-        .ends(0, &["the table of 550.163.01"]);
-
-    simulate("4 550 version=600.10");
-    sh("cused run --gpu 1 --allow-unlisted-driver -- true").ends(125, &["its branch", cures[1]]);
-    let tables = concat!(env!("CARGO_MANIFEST_DIR"), "/../capabilities/tables");
-    quietly(&format!(
-        "mkdir -p /tmp/tables; sed s/550.163.01/600.10/ {tables}/550.163.01.json >/tmp/tables/new.json"
-    ));
-    assert!(
-        quietly(&format!("cused run --gpu 1 --nvidia-tables /tmp/tables -- {client}"))
-            .contains("shared")
-    );
-}
+use crate::{four_gpus, quietly};
 
 #[test]
 fn an_image_chooses_capabilities_within_the_operators() {
