@@ -2,7 +2,7 @@
 //!
 //! A lease exists once its record does. Whatever else a crash leaves is swept away.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::Child;
 use std::sync::Mutex;
@@ -19,11 +19,13 @@ use service::records::{self, Records};
 use service::{Name, lock};
 
 use super::process::Process;
+use super::profile_file::ProfileFile;
 use super::record::Record;
 use super::workers::{self, Starting};
 use super::{cdi, edits};
 use crate::cuse::Numbering;
 use crate::nvidia::TableOptions;
+use crate::seccomp_profile::Cube;
 use crate::worker::Order;
 
 const MAX_DEVICES: usize = 1024;
@@ -44,6 +46,8 @@ pub(super) struct Leases<'a> {
     /// Held only briefly, and after `turn`.
     pub(super) table: Mutex<BTreeMap<Name, Record>>,
     pub(super) turn: Mutex<Turn>,
+    /// Held after `turn` and before `table`.
+    profile: Mutex<ProfileFile<'a>>,
 }
 
 /// They tell this daemon's views from others.
@@ -52,18 +56,30 @@ pub(super) fn view_labels() -> Labels {
 }
 
 impl<'a> Leases<'a> {
-    pub(super) fn recover(config: &'a Config) -> Result<Self> {
+    pub(super) fn recover(config: &'a Config, profile: ProfileFile<'a>) -> Result<Self> {
         let records = Records::open(config.state_dir.join("leases"))?;
         records::make_private(&workers::sockets(config))?;
         edits::install_preload(config)?;
         let table = Mutex::new(records.load().into_iter().collect());
-        Ok(Self {
+        let leases = Self {
             config,
             program: std::env::current_exe()?,
             records,
             table,
             turn: Mutex::default(),
-        })
+            profile: Mutex::new(profile),
+        };
+        lock(&leases.profile).write(|| leases.trapped())?;
+        Ok(leases)
+    }
+
+    /// Brings the seccomp profile up to date with the tables.
+    pub(super) fn refresh_profile(&self) {
+        lock(&self.profile).refresh(|| self.trapped());
+    }
+
+    fn trapped(&self) -> BTreeSet<Cube> {
+        lock(&self.table).values().flat_map(|record| &record.trapped).copied().collect()
     }
 
     pub(super) fn list(&self) -> Vec<Lease> {
@@ -157,6 +173,8 @@ impl<'a> Leases<'a> {
             numbering,
         };
         let mut worker = Starting::new(self.config, &order, &mut turn.children)?;
+        // The worker may have read a table that the last sweep did not see.
+        self.refresh_profile();
         let snapshot = std::mem::take(&mut worker.report.snapshot);
         let request =
             sysfsd::Request::Serve { name: name.clone(), snapshot, labels: view_labels() };

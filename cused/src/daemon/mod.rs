@@ -7,6 +7,7 @@ mod edits;
 mod hook;
 mod leases;
 mod process;
+mod profile_file;
 mod record;
 mod sweep;
 mod workers;
@@ -18,13 +19,14 @@ use anyhow::{Result, ensure};
 use rustix::thread::CapabilitySet as Set;
 use serde_json::to_value;
 use service::config::ServeOptions;
-use service::control::cused::{PROFILE, Request, SOCKET, State};
+use service::control::cused::{Request, SOCKET, State};
 use service::metrics::{self, Family, Value};
 use service::systemd::{self, Inherited};
 use service::{control, lock};
 
 pub(crate) use self::hook::hook;
 use self::leases::Leases;
+use self::profile_file::ProfileFile;
 use crate::seccomp_profile;
 use crate::worker::{self, Counts};
 
@@ -44,18 +46,17 @@ const CAPABILITIES: [Set; 10] = [
 
 pub(crate) fn serve(options: &ServeOptions) -> Result<u8> {
     let config = &options.config.load()?;
-    let profile = seccomp_profile::make(config, config.cused.seccomp_base.as_deref(), &[])?;
     if options.check {
-        return Ok(0);
+        return seccomp_profile::make(config, config.cused.seccomp_base.as_deref(), &[]).map(|_| 0);
     }
+    let profile = ProfileFile::new(config)?;
     ensure!(launch::privileges::is_root(), "cused serve needs root, to make devices");
     let mut inherited = Inherited::start("cused", &config.run_dir)?;
     let requests = inherited.listen(&config.run_dir.join(SOCKET))?;
     let listeners = inherited.listen(&config.run_dir.join(seccomp_profile::SOCKET))?;
     let scrapes = metrics::listen(config.cused.metrics);
     service::confine(Set::from_iter(CAPABILITIES))?;
-    topology::save(&config.run_dir.join(PROFILE), profile.as_bytes())?;
-    let leases = &Leases::recover(config)?;
+    let leases = &Leases::recover(config, profile)?;
     inherited.ready()?;
     tracing::info!("keeping {} lease(s)", lock(&leases.table).len());
 

@@ -1,4 +1,4 @@
-//! Collecting leases whose owner is gone, and opening closed ones again.
+//! Collecting leases whose owner is gone, opening closed ones again, and noticing new tables.
 
 use std::path::Path;
 use std::thread;
@@ -18,6 +18,7 @@ const LEFTOVERS_EVERY: Duration = Duration::from_secs(60);
 pub(super) fn sweep(leases: &Leases<'_>) -> ! {
     let mut cleared: Option<Instant> = None;
     loop {
+        leases.refresh_profile();
         let names: Vec<Name> = lock(&leases.table).keys().cloned().collect();
         for name in &names {
             if let Err(error) = tend(leases, &mut lock(&leases.turn), name) {

@@ -67,23 +67,48 @@ pub(crate) fn trapped<'a>(drivers: impl Iterator<Item = &'a Abi>) -> Vec<Cube> {
 
 /// It is for every driver that has a table, so that a driver's upgrade does not outdate it.
 pub(crate) fn make(config: &Config, base: Option<&Path>, caps: &[String]) -> Result<String> {
-    let drivers = TableOptions::of(config).all()?;
-    let numbers = || drivers.iter().flat_map(Abi::trapped);
-    let (trapped, notified) = (cubes(numbers()), cubes(numbers().filter(|it| it.any_of == 0)));
-    let spell = |name: &str| format!("CAP_{}", name.to_uppercase().trim_start_matches("CAP_"));
-    let caps: Vec<String> =
-        caps.iter().map(String::as_str).chain(["SYS_CHROOT"]).map(spell).collect();
-    let merge = |base| merge::merge(base, &caps, &trapped, &notified);
-    let mut profile = match base {
-        None => merge(deny_list())?,
-        Some(file) => {
-            let merged = || merge(Profile::parse(&topology::read_text(file)?)?);
-            merged().with_context(|| file.display().to_string())?
-        }
-    };
-    let socket = config.run_dir.join(SOCKET);
-    profile.rest.insert("listenerPath".to_owned(), socket.to_string_lossy().into());
-    Ok(serde_json::to_string_pretty(&profile)? + "\n")
+    Base::read(base)?.merge(config, &TableOptions::of(config).all()?, BTreeSet::new(), caps)
+}
+
+/// The profile into which gpugate's rules go.
+pub(crate) struct Base {
+    name: String,
+    profile: Profile,
+}
+
+impl Base {
+    /// Without a file it is the short deny list.
+    pub(crate) fn read(file: Option<&Path>) -> Result<Self> {
+        let Some(file) = file else {
+            return Ok(Self { name: "the built-in deny list".to_owned(), profile: deny_list() });
+        };
+        let name = file.display().to_string();
+        let read = || Profile::parse(&topology::read_text(file)?);
+        Ok(Self { profile: read().with_context(|| name.clone())?, name })
+    }
+
+    /// The profile's text for these drivers. It also stops the ioctls in `more`.
+    pub(crate) fn merge(
+        &self,
+        config: &Config,
+        drivers: &[Abi],
+        mut more: BTreeSet<Cube>,
+        caps: &[String],
+    ) -> Result<String> {
+        let numbers = || drivers.iter().flat_map(Abi::trapped);
+        let mut trapped = cubes(numbers());
+        let notified = cubes(numbers().filter(|it| it.any_of == 0));
+        more.retain(|cube| !trapped.iter().any(|it| it.holds(*cube)));
+        trapped.extend(more);
+        let spell = |name: &str| format!("CAP_{}", name.to_uppercase().trim_start_matches("CAP_"));
+        let caps: Vec<String> =
+            caps.iter().map(String::as_str).chain(["SYS_CHROOT"]).map(spell).collect();
+        let mut profile = merge::merge(self.profile.clone(), &caps, &trapped, &notified)
+            .with_context(|| self.name.clone())?;
+        let socket = config.run_dir.join(SOCKET);
+        profile.rest.insert("listenerPath".to_owned(), socket.to_string_lossy().into());
+        Ok(serde_json::to_string_pretty(&profile)? + "\n")
+    }
 }
 
 /// What `cused run` refuses.

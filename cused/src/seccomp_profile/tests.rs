@@ -128,6 +128,13 @@ fn the_built_in_deny_list_traps_exactly() {
     assert!(cancelled.check(&all_trapped()).is_err());
 }
 
+/// Operators keep copies of it, and a table must not outdate those.
+#[test]
+fn the_first_releases_profile_serves_every_built_in_driver() {
+    let profile = Profile::parse(include_str!("../../tests/samples/seccomp-v1.json")).unwrap();
+    profile.check(&all_trapped()).unwrap();
+}
+
 #[test]
 fn a_base_that_cannot_be_merged_is_refused_with_its_cause() {
     let with = |rule| json!({ "defaultAction": "SCMP_ACT_ERRNO", "syscalls": [rule] });

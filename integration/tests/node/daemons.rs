@@ -5,9 +5,9 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
 
-use integration::sh;
+use integration::{sh, wait_until};
 
-use crate::runtime::{Container, GPUS, Lease, prepare, spec};
+use crate::runtime::{Container, GPUS, Lease, Log, prepare, read_json, spec};
 
 fn ask(daemon: &str, request: &str) -> String {
     let mut socket = UnixStream::connect(format!("/run/gpugate/{daemon}.sock")).unwrap();
@@ -44,6 +44,36 @@ fn bad_requests_are_refused_with_their_cause_and_leave_nothing() {
     {
         sh(&format!("{user} /usr/bin/cused lease list")).ends(125, &["only root may"]);
     }
+}
+
+#[test]
+fn a_new_table_reaches_leases_and_the_profile_and_a_damaged_one_stops_nothing() {
+    const PROFILE: &str = "/run/gpugate/seccomp.json";
+    const DIR: &str = "/etc/gpugate/nvidia";
+    prepare();
+    let (log, old) = (Log::from_now(), read_json(PROFILE));
+    sh(&format!("mkdir -p {DIR}; echo '{{' >{DIR}/cut.json; systemctl restart cused")).ok();
+    sh("cused serve --check").ends(125, &["cut.json: EOF"]);
+    sh("simulate-gpus 4 550 version=600.10; cused lease create new --gpu 0")
+        .ends(125, &["`cused nvidia-table --fetch`"]);
+
+    // This driver has a UVM ioctl far from the others.
+    let table = concat!(env!("CARGO_MANIFEST_DIR"), "/../capabilities/tables/550.163.01.json");
+    let edit = r#"s/550.163.01/600.10/; s/"uvm": {/& "UVM_NEW": {"number":"0x700"},/"#;
+    sh(&format!("sed '{edit}' {table} >{DIR}/new; mv {DIR}/new {DIR}/new.json")).ok();
+    wait_until("the profile has the new table", || read_json(PROFILE) != old);
+    let lease = Lease::new("new", "--gpu 0");
+
+    // The lease still needs that ioctl trapped once its table is gone.
+    sh(&format!("rm -r {DIR}")).ok();
+    wait_until("the daemon has seen it go", || log.text().matches("have changed").count() == 2);
+    let mut spec = spec(&[&lease]);
+    spec["linux"]["seccomp"] = read_json(PROFILE);
+    let shared = Container::start("new", &spec).exec("gpu-client share");
+    drop(lease);
+    sh("simulate-gpus 4").ok();
+    assert!(shared.ok().contains("shared"));
+    assert!(log.text().contains(&format!("ignoring a table: {DIR}/cut.json: EOF")));
 }
 
 #[test]

@@ -1,0 +1,69 @@
+//! `run_dir/seccomp.json`, which follows the directory of tables while the daemon runs.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use service::config::Config;
+use service::control::cused::PROFILE;
+use tablegen::{Choice, Store};
+
+use crate::nvidia::TableOptions;
+use crate::seccomp_profile::{Base, Cube};
+
+/// Each table's file, with its inode, size and time of change.
+type Listing = Vec<(PathBuf, Option<(u64, u64, i64, i64)>)>;
+
+pub(super) struct ProfileFile<'a> {
+    config: &'a Config,
+    /// Like the rest of the configuration, the base is read only at the start.
+    base: Base,
+    /// The tables from which the file was last written.
+    written: Option<Listing>,
+    /// The last failure to write it, which is logged once.
+    failure: Option<String>,
+}
+
+impl<'a> ProfileFile<'a> {
+    pub(super) fn new(config: &'a Config) -> Result<Self> {
+        let base = Base::read(config.cused.seccomp_base.as_deref())?;
+        Ok(Self { config, base, written: None, failure: None })
+    }
+
+    /// Writes the file if a table has come, gone or changed. `leased` gives the ioctls that leases
+    /// need trapped: a lease keeps its table, even one whose file is gone.
+    pub(super) fn write(&mut self, leased: impl FnOnce() -> BTreeSet<Cube>) -> Result<()> {
+        let tables = TableOptions::of(self.config);
+        let stamp = |path: PathBuf| {
+            let file = path.metadata().ok();
+            (path, file.map(|it| (it.ino(), it.size(), it.ctime(), it.ctime_nsec())))
+        };
+        // A directory that cannot be read is reported below, with the damaged tables.
+        let listing =
+            Store::files(tables.dir()).unwrap_or_default().into_iter().map(stamp).collect();
+        if self.written.as_ref() == Some(&listing) {
+            return Ok(());
+        }
+        let (store, damaged) = Store::open_usable(tables.dir());
+        let drivers = store.all().iter().map(Choice::abi).collect::<Result<Vec<_>>>()?;
+        let profile = self.base.merge(self.config, &drivers, leased(), &[])?;
+        topology::save(&self.config.run_dir.join(PROFILE), profile.as_bytes())?;
+        damaged.iter().for_each(|error| tracing::error!("ignoring a table: {error:#}"));
+        if self.written.replace(listing).is_some() {
+            tracing::info!("the tables in {} have changed", tables.dir().display());
+        }
+        drop((store, drivers, profile));
+        launch::heap::trim();
+        Ok(())
+    }
+
+    /// The same, but a failure only leaves the old file in place until the next try.
+    pub(super) fn refresh(&mut self, leased: impl FnOnce() -> BTreeSet<Cube>) {
+        let failure = self.write(leased).err().map(|error| format!("{error:#}"));
+        if let Some(cause) = failure.as_ref().filter(|_| failure != self.failure) {
+            tracing::error!("the seccomp profile lacks the newest tables: {cause}");
+        }
+        self.failure = failure;
+    }
+}
