@@ -3,7 +3,7 @@
 /// All that needs no help from the test. They need two GPUs and a NIC.
 const STEPS: &str = "pageable pinned streams created host-node managed discard sparse dma-buf \
     register share-created share-pool share-ipc launch graph blocking limits green primary peer \
-    multicast";
+    multicast external fabric";
 
 /// A libcuda, by its driver's branch.
 #[derive(Clone, Copy, Debug)]

@@ -3,7 +3,7 @@
 
 #include <infiniband/verbs.h>
 
-enum { DMA_BUF_FD = 1 };
+enum { DMA_BUF_FD = 1, SYNC_MEMORY_OPERATIONS = 6, TO_OWNER = 100 };
 /* One request takes 128, so the rest are appended. */
 #define PIECES 130
 
@@ -20,7 +20,11 @@ static int export(word address, size_t size)
 static int export_checked(void)
 {
 	word address = allocate(2 * GRAIN) + MIB;
+	int is_on = 1;
 
+	/* NCCL and UCX do both for memory that a NIC reaches. */
+	CUDA(cuPointerSetAttribute, AT(is_on), SYNC_MEMORY_OPERATIONS, address);
+	TRY_CUDA(cuFlushGPUDirectRDMAWrites, 0, TO_OWNER);
 	upload(address, MIB, 6);
 	int fd = export(address, MIB);
 	char *bytes = mmap(NULL, MIB, PROT_READ, MAP_SHARED, fd, 0);

@@ -38,7 +38,7 @@ void call(const char *name, const word arguments[11]);
 
 enum { ON_DEVICE = 1, ON_HOST_NODE = 3 };
 enum { PINNED = 1, POSIX_FD = 1, READ_WRITE = 3 };
-enum { HAS_DMA_BUF = 124, HAS_MULTICAST = 132 };
+enum { HAS_DMA_BUF = 124, HAS_FABRIC_HANDLES = 128, HAS_MULTICAST = 132 };
 struct location {
 	int kind, id;
 };
@@ -72,7 +72,7 @@ void round_trip(word address, void *host, size_t size);
 
 typedef void step(void);
 step copy_pageable, copy_pinned, copy_on_streams, map_created, map_on_host, use_managed, discard;
-step map_sparse, export_dma_buf, register_dma_buf, offer_dma_buf;
+step map_sparse, map_external, try_fabric, export_dma_buf, register_dma_buf, offer_dma_buf;
 step share_created, share_pool, share_ipc, receive;
 step launch, launch_graph, wait_blocking, set_limits, use_green_context, use_primary_context;
 step copy_to_peer, bind_multicast, be_moved, hold_memory, start_nccl;

@@ -16,6 +16,7 @@ static const struct {
 	{ "launch", launch }, { "graph", launch_graph }, { "blocking", wait_blocking },
 	{ "limits", set_limits }, { "green", use_green_context }, { "primary", use_primary_context },
 	{ "peer", copy_to_peer }, { "multicast", bind_multicast }, { "moved", be_moved },
+	{ "external", map_external }, { "fabric", try_fabric },
 	{ "hold", hold_memory }, { "nccl", start_nccl },
 };
 

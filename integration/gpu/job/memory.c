@@ -98,6 +98,44 @@ void map_on_host(void)
 	CHECK(holds((void *)address, GRAIN, 4));
 }
 
+/* As memory that Vulkan has exported is opened. */
+void map_external(void)
+{
+	enum { OPAQUE_FD = 1 };
+	/* CUDA_EXTERNAL_MEMORY_HANDLE_DESC and _BUFFER_DESC */
+	struct {
+		int type;
+		word fd, name, size;
+		unsigned int flags, reserved[16];
+	} whole = { .type = OPAQUE_FD, .size = GRAIN };
+	struct {
+		word offset, size;
+		unsigned int flags, reserved[16];
+	} part = { .size = GRAIN };
+	word handle = create((struct location){ ON_DEVICE, 0 }), memory, address;
+
+	upload(map(handle, GRAIN), MIB, 12);
+	CUDA(cuMemExportToShareableHandle, AT(whole.fd), handle, POSIX_FD, 0);
+	CUDA(cuImportExternalMemory, AT(memory), AT(whole));
+	CUDA(cuExternalMemoryGetMappedBuffer, AT(address), memory, AT(part));
+	CHECK(gpu_holds(address, MIB, 12));
+	CUDA(cuDestroyExternalMemory, memory);
+}
+
+/* NCCL and PyTorch try this first. With no IMEX channel, they expect one of these errors. */
+void try_fabric(void)
+{
+	enum { FABRIC = 8, NOT_PERMITTED = 800, NOT_SUPPORTED = 801 };
+	struct properties properties = { .type = PINNED, .handle_types = FABRIC, .location = { ON_DEVICE, 0 } };
+	int is_offered = 0;
+	word handle;
+
+	if (!TRY_CUDA(cuDeviceGetAttribute, AT(is_offered), HAS_FABRIC_HANDLES, 0) && is_offered) {
+		int error = TRY_CUDA(cuMemCreate, AT(handle), GRAIN, AT(properties), 0);
+		CHECK(error == NOT_PERMITTED || error == NOT_SUPPORTED);
+	}
+}
+
 void use_managed(void)
 {
 	word address, stream;
