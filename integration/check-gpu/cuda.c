@@ -1,8 +1,8 @@
 /*
  * Uses a GPU through libcuda alone, so that it builds without the CUDA toolkit.
  *
- * With the argument "name" it stops after naming the devices, which is as far as a simulated
- * driver goes.
+ * With the argument "name" it stops after naming the devices, as a simulated GPU would not
+ * give the kernel's result.
  */
 #include <dlfcn.h>
 #include <stdint.h>
