@@ -86,6 +86,7 @@ pub(crate) fn run(options: RunOptions) -> Result<u8> {
         return Ok(writeln!(std::io::stdout(), "{}", names.describe().join("\n")).map(|()| 0)?);
     }
     names.describe().iter().for_each(|line| tracing::info!("{line}"));
+    machine.hide_peermem();
 
     let mut policy = Policy::new(granted);
     policy.allow_unsealed = options.allow_unsealed;

@@ -45,6 +45,29 @@ fn damaged(script: &str) -> Dump {
     dump
 }
 
+#[test]
+fn hiding_peermem_leaves_no_sign_of_it_and_warns_if_there_is_no_dma_buf() {
+    for (taint, is_off) in [("OE", false), ("POE", true)] {
+        let dump = damaged(&format!(
+            "mkdir -p kernel/mm/memory_peers/nv_mem{{,_nc}} module/nvidia
+             echo 1.3 | tee kernel/mm/memory_peers/nv_mem{{,_nc}}/version
+             echo {taint} >module/nvidia/taint"
+        ));
+        let mut machine = machine(dump.root().join("sys"), &all());
+        let signs = ["nvidia_peermem", "memory_peers", "nv_mem_nc"];
+        let shown = |machine: &Machine| {
+            let tree = topology::Tree::render(machine.snapshot.clone());
+            signs.map(|sign| tree.inodes().any(|inode| tree.path(inode).contains(sign)))
+        };
+        assert_eq!(shown(&machine), [true; 3]);
+        machine.warnings.clear();
+        machine.hide_peermem();
+        assert_eq!(shown(&machine), [false; 3]);
+        assert_eq!(machine.warnings.concat().contains("GPUDirect RDMA is off"), is_off);
+        assert_eq!(Survey::of(&machine.snapshot, false).gpudirect.dma_buf, Some(!is_off));
+    }
+}
+
 /// Asserts that the damage brings this finding, about this subject, and no other.
 #[track_caller]
 fn assert_caught(script: &str, severity: Severity, code: &str, subject: &str) {

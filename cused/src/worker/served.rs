@@ -69,6 +69,7 @@ fn prepare(order: Order) -> Result<(Lease, Holdings, Report)> {
     crate::cuse::open_channel()?;
     let selection = Selection::default().gpus(&order.gpus).nics(&order.nics);
     let mut machine = topology::capture(Path::new("/sys"), &selection)?;
+    machine.hide_peermem();
     machine.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let (has_gpu, has_nic) = (!order.gpus.is_empty(), !order.nics.is_empty());
     let named = order.capabilities.parse().map_err(anyhow::Error::msg)?;
