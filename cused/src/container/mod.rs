@@ -69,6 +69,8 @@ impl Sandbox for Container<'_> {
         let cgroups =
             Detached::copy_if_present("/sys/fs/cgroup")?.map(Detached::read_only).transpose()?;
         self.view.cover_sys(cgroups, command)?;
+        // The host's value counts the host's GPUs, while CUDA here counts the lease's from 0.
+        command.env_remove("CUDA_VISIBLE_DEVICES");
         dev::cover(self.lease)?;
         kernel_files::cover_proc()?;
         hide_other_gpus("/proc".as_ref(), self.listed_gpus())?;
