@@ -100,7 +100,10 @@ pub(crate) fn run(action: Action) -> Result<u8> {
                 Capabilities::from_iter(caps.iter().flat_map(|list| list.iter())).to_string();
             let labels = label.into_iter().collect();
             let new = NewLease { name, gpus: gpu, nics: uverbs, capabilities, owner_pid, labels };
-            options.print(&Request::Create(new), |lease: &Lease| vec![lease.cdi_device.clone()])
+            options.print(&Request::Create(new), |lease: &Lease| {
+                lease.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+                vec![lease.cdi_device.clone()]
+            })
         }
         Action::List(options) => options.print(&Request::List {}, |all: &Vec<Lease>| table(all)),
         Action::Show { name, options } => options.print(&Request::Show { name }, details),
@@ -168,5 +171,6 @@ fn details(lease: &Lease) -> Vec<String> {
         ("joined to", plain(&lease.joined_to)),
         ("labels", plain(lease.labels.iter().map(|(key, value)| format!("{key}={value}")))),
     ];
+    lease.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     fields.iter().map(|(name, value)| format!("{name:14}{value}")).collect()
 }

@@ -6,6 +6,7 @@ mod container;
 mod cuse;
 mod daemon;
 mod doctor;
+mod driver_files;
 mod grant;
 mod lease;
 mod nvidia;

@@ -22,12 +22,19 @@ pub(super) struct State {
 #[derive(Deserialize)]
 pub(super) struct Bundle {
     root: Root,
+    process: Option<Process>,
     linux: Linux,
 }
 
 #[derive(Deserialize)]
 struct Root {
     path: PathBuf,
+    readonly: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Process {
+    env: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -57,6 +64,18 @@ impl Bundle {
 
     pub(super) fn root(&self) -> &Path {
         &self.root.path
+    }
+
+    pub(super) fn is_read_only(&self) -> bool {
+        self.root.readonly == Some(true)
+    }
+
+    /// The absolute directories in the first process's `LD_LIBRARY_PATH`.
+    pub(super) fn library_path(&self) -> Vec<PathBuf> {
+        let env = self.process.iter().flat_map(|process| &process.env).flatten();
+        let value = env.filter_map(|entry| entry.strip_prefix("LD_LIBRARY_PATH=")).next_back();
+        let dirs = value.unwrap_or_default().split([':', ';']);
+        dirs.filter(|dir| dir.starts_with('/')).map(PathBuf::from).collect()
     }
 
     pub(super) fn has(&self, node: DeviceNumber) -> bool {

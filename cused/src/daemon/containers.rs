@@ -15,6 +15,7 @@ use super::process::Process;
 use super::record::Record;
 use super::workers;
 use crate::cuse::Numbering;
+use crate::driver_files::DriverFiles;
 use crate::worker::Request;
 
 /// What a runtime sends with each listener: one for a container, and one for each exec in it.
@@ -119,9 +120,14 @@ pub(super) fn join(leases: &Leases<'_>, bundle: &Path) -> Result<Joined> {
     }
     let (_, leader) = leader(leases, &found)?.context("the container's leases have changed")?;
     let view = leader.edits.mounts.iter().filter(|mount| mount.path.starts_with("/sys"));
+    let gpus: Vec<String> = found.iter().flat_map(|lease| lease.1.gpus.clone()).collect();
+    let dirs = if gpus.is_empty() { &[][..] } else { &leases.config.cused.nvidia_dirs };
+    let files = DriverFiles::find(dirs);
     Ok(Joined {
         view: view.filter(|_| found.len() > 1).cloned().collect(),
-        gpus: found.iter().flat_map(|lease| lease.1.gpus.clone()).collect(),
+        gpus,
+        libraries: files.libraries(),
+        files: files.programs_and_vendor_files(leader.granted.parse().unwrap_or_default()),
     })
 }
 

@@ -1,15 +1,17 @@
 //! What a runtime adds to a lease's container, and the host's files that that names.
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use service::config::Config;
+use service::control::cused::Lease;
 use service::{Edits, Name, Node, records};
 
 use crate::container::{PRELOAD, PRELOAD_LIST, PRELOAD_PATH, make_node};
+use crate::driver_files::{DriverFiles, is_driver_file};
 use crate::worker::Report;
 
 /// Nodes cannot be in the run directory, which is mounted `nodev`.
@@ -18,12 +20,6 @@ pub(super) const NODES: &str = "/dev/gpugate";
 const LINKS: &str = "/dev/char";
 const PRELOAD_FILE: &str = "preload.so";
 const LIST_FILE: &str = "ld.so.preload";
-
-const PROGRAMS: [&str; 2] = ["nvidia-smi", "nvidia-debugdump"];
-const LIBRARIES: [&str; 5] =
-    ["libcuda.", "libcudadebugger.", "libnvcuvid.", "libnvidia-", "libnvoptix."];
-/// The loaders of Debian's and of Red Hat's images search one of these each, with no cache.
-const LIBRARY_DIRS: [&str; 2] = ["/usr/lib", "/usr/lib64"];
 
 /// Running containers keep the files that they started with.
 pub(super) fn install_preload(config: &Config) -> Result<()> {
@@ -38,7 +34,7 @@ pub(super) fn install_preload(config: &Config) -> Result<()> {
     Ok(())
 }
 
-/// Makes the lease's nodes on the host, and adds all else to its view's edits.
+/// Makes the lease's nodes on the host, and adds to its view's edits all that never changes.
 pub(super) fn make(
     config: &Config,
     name: &Name,
@@ -69,11 +65,26 @@ pub(super) fn make(
     // NVIDIA's toolkit then adds no real node, whatever the image asks for.
     edits.env.insert("NVIDIA_VISIBLE_DEVICES".to_owned(), "void".to_owned());
     if !report.gpus.is_empty() {
-        for (path, host_path) in driver_files(&config.cused.nvidia_dirs) {
-            edits.bind(host_path, path);
+        let files = DriverFiles::find(&config.cused.nvidia_dirs);
+        if let Some(warning) = files.warning(report.granted.parse().unwrap_or_default()) {
+            tracing::warn!("lease {name}: {warning}");
         }
     }
     Ok(edits)
+}
+
+/// Completes a reply. The driver's files are looked up for each, as they may be installed or
+/// upgraded while a lease lasts; a CDI spec leaves them to its hook for the same reason.
+pub(super) fn with_driver_files(config: &Config, mut leases: Vec<Lease>) -> Vec<Lease> {
+    let files = LazyCell::new(|| DriverFiles::find(&config.cused.nvidia_dirs));
+    for lease in leases.iter_mut().filter(|lease| !lease.gpus.is_empty()) {
+        let granted = lease.capabilities.parse().unwrap_or_default();
+        // A record of an earlier release has those that it was made with.
+        lease.edits.mounts.retain(|mount| !is_driver_file(&mount.path));
+        lease.edits.mounts.extend(files.mounts(granted));
+        lease.warnings.extend(files.warning(granted));
+    }
+    leases
 }
 
 /// udev makes such a link too, if it runs, and may be first.
@@ -92,41 +103,4 @@ pub(super) fn remove_nodes(name: &Name) -> Result<()> {
         }
     }
     records::remove(&dir)
-}
-
-/// By their paths in the container. The first of a name counts.
-fn driver_files(dirs: &[PathBuf]) -> BTreeMap<PathBuf, PathBuf> {
-    let mut files = BTreeMap::new();
-    for entry in dirs.iter().flat_map(fs::read_dir).flatten().flatten() {
-        let Ok(name) = entry.file_name().into_string() else { continue };
-        let is_library = name.contains(".so.")
-            && (LIBRARIES.iter().any(|start| name.starts_with(start)) || name.contains("_nvidia."))
-            && !name.starts_with("libnvidia-container");
-        let places: &[&str] = match (is_library, PROGRAMS.contains(&name.as_str())) {
-            (true, _) => &LIBRARY_DIRS,
-            (_, true) => &["/usr/bin"],
-            _ => &[],
-        };
-        for place in places.iter().filter(|_| entry.path().is_file()) {
-            files.entry(Path::new(place).join(&name)).or_insert_with(|| entry.path());
-        }
-    }
-    files
-}
-
-#[test]
-fn only_the_drivers_own_files_are_mounted() {
-    let dir = tempfile::tempdir().unwrap();
-    for name in ["libcuda.so.1", "libcudart.so.12", "libnvidia-container.so.1", "nvidia-smi", "ls"]
-    {
-        File::create(dir.path().join(name)).unwrap();
-    }
-    symlink("gone", dir.path().join("libnvidia-ml.so.1")).unwrap();
-    let found: Vec<PathBuf> =
-        driver_files(&[dir.path().into(), "/none".into()]).into_keys().collect();
-    assert_eq!(
-        found,
-        ["/usr/bin/nvidia-smi", "/usr/lib/libcuda.so.1", "/usr/lib64/libcuda.so.1"]
-            .map(PathBuf::from)
-    );
 }

@@ -1,4 +1,5 @@
-//! `cused hook`: a CDI hook, for the mounts that a spec cannot ask of a runtime.
+//! `cused hook`: a CDI hook, for the mounts that a spec cannot ask of a runtime, and for the
+//! driver's files, which depend on the image.
 
 use std::fs::File;
 use std::path::Path;
@@ -12,15 +13,19 @@ use service::control::cused::{Joined, Request};
 
 use super::bundle::{Bundle, State};
 use crate::container::hide_other_gpus;
+use crate::driver_files::{Image, Installer};
+use crate::nvidia::Module;
 
 pub(crate) fn hook(socket: &Path) -> Result<u8> {
     let state = serde_json::Deserializer::from_reader(std::io::stdin()).into_iter().next();
     let state: State = state.context("no state came")?.context("the container's state")?;
-    let Joined { view, gpus } =
+    let Joined { view, gpus, libraries, files } =
         control::call(socket, &Request::Join { bundle: state.bundle.clone() })?;
     let bundle = Bundle::read(&state.bundle)?;
     let copies = view.iter().map(|mount| Detached::copy_of(&mount.host_path)?.private());
     let copies = copies.collect::<Result<Vec<_>>>()?;
+    let driver = (!libraries.is_empty()).then(Module::loaded).transpose()?;
+    let backing = Image::open(bundle.root())?;
     setns(File::open(format!("/proc/{}/ns/mnt", state.pid))?, CloneFlags::CLONE_NEWNS)
         .context("cannot enter the container")?;
     let root = File::open(bundle.root()).context("cannot open the container's root")?;
@@ -32,6 +37,19 @@ pub(crate) fn hook(socket: &Path) -> Result<u8> {
             .with_context(|| format!("cannot cover the container's {}", mount.path.display()))?;
     }
     cover_gpu_list(&root, gpus).context("cannot hide the other GPUs in the container's /proc")?;
+
+    // Any user of the container must be able to read what is made in its image.
+    rustix::process::umask(Mode::from(0o022));
+    let installer = Installer {
+        image: Image::open(bundle.root())?,
+        backing,
+        is_read_only: bundle.is_read_only(),
+        library_path: bundle.library_path(),
+    };
+    files.iter().try_for_each(|file| installer.add_file(file))?;
+    if let Some(driver) = driver {
+        installer.add_libraries(libraries, &driver.version)?;
+    }
     Ok(0)
 }
 

@@ -80,10 +80,11 @@ pub(crate) fn serve(options: &ServeOptions) -> Result<u8> {
 }
 
 fn answer(request: Request, leases: &Leases<'_>) -> Result<serde_json::Value> {
+    let one = |lease| to_value(edits::with_driver_files(leases.config, vec![lease]).pop());
     Ok(match request {
-        Request::Create(new) => to_value(leases.create(new)?),
-        Request::List {} => to_value(leases.list()),
-        Request::Show { name } => to_value(leases.get(&name)?.describe(&name)),
+        Request::Create(new) => one(leases.create(new)?),
+        Request::List {} => to_value(edits::with_driver_files(leases.config, leases.list())),
+        Request::Show { name } => one(leases.get(&name)?.describe(&name)),
         Request::Remove { name, force } => {
             to_value(leases.remove(&mut lock(&leases.turn), &name, force)?)
         }

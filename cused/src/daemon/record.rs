@@ -29,6 +29,7 @@ pub(super) struct Record {
     /// Its own CUSE nodes, by their paths below `/dev`.
     pub(super) nodes: Vec<(String, DeviceNumber)>,
     pub(super) trapped: Vec<Cube>,
+    /// Without the driver's files, which are looked up when they are needed.
     pub(super) edits: Edits,
     /// Each with the runtime's id and its first process. Some may have ended.
     pub(super) containers: Vec<(String, Process)>,
@@ -66,6 +67,7 @@ impl Record {
             containers: self.running(),
             cdi_device: cdi::device(name),
             edits: self.edits.clone(),
+            warnings: Vec::new(),
         }
     }
 }

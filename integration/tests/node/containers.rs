@@ -4,7 +4,7 @@ use integration::{sh, wait_until};
 use serde_json::json;
 
 use crate::runtime::{
-    Container, GPUS, Lease, Log, MERGED, ROOT, TRAFFIC, in_host_network, read_json, spec,
+    Container, GPUS, Lease, Log, MERGED, ROOT, TRAFFIC, in_host_network, podman, read_json, spec,
 };
 
 /// As `GPUS`, from the driver's own list.
@@ -19,9 +19,8 @@ fn podman_joins_a_gpu_and_a_nic_into_one_view() {
     );
     std::fs::write(format!("{ROOT}/script"), &script).unwrap();
     let output = sh(&format!(
-        "podman --root /run/podman --storage-driver vfs --events-backend none --runtime crun \
-           run --rm --network host --security-opt seccomp={MERGED} \
-           --device gpugate.io/lease=gpu --device gpugate.io/lease=nic --rootfs {ROOT} bash -e /script"
+        "{} --device gpugate.io/lease=gpu --device gpugate.io/lease=nic --rootfs {ROOT} bash -e /script",
+        podman("crun")
     ));
     let expected = "GPU-3\nrxe0\n/sys/bus/pci/devices/0000:83:00.0/class\nGPU-3\n\
         the dma-buf holds: written to the GPU, written to the host\n20 iters\n";
@@ -98,6 +97,32 @@ fn a_container_has_only_what_its_runtime_granted() {
         std::fs::remove_file(format!("{ROOT}/status")).unwrap();
         wait_until(&format!("the log says {cause:?}"), || log.text().contains(cause));
     }
+}
+
+/// cused gets a mount namespace of its own, whose `/sys` has the module.
+#[test]
+fn a_lease_hides_peermem_and_the_hosts_visible_devices() {
+    crate::runtime::prepare();
+    const DROP_IN: &str = "/run/systemd/system/cused.service.d";
+    const RESTART: &str = "systemctl daemon-reload; systemctl restart cused";
+    let signs = "find module kernel/mm -name \\*peer\\*";
+    let ran = sh(&format!(
+        r#"mkdir -p {DROP_IN} /run/peermem/{{module/nvidia_peermem,mm/memory_peers/nv_mem}}
+        echo 1 | tee /run/peermem/{{module/nvidia_peermem,mm/memory_peers/nv_mem}}/version >/dev/null
+        echo '[Service]
+          BindPaths=/run/peermem/module:/sys/module /run/peermem/mm:/sys/kernel/mm' >{DROP_IN}/peer.conf
+        trap 'cused lease remove peer; rm -r {DROP_IN}; {RESTART}' EXIT; {RESTART}
+        on_host="nsenter -m -t $(systemctl show --value -p MainPID cused)"
+        $on_host sysfsd run /sys --gpu 3 -- sh -c 'cd /sys; {signs}'
+        cused lease create peer --gpu 3; (cd /run/gpugate/views/peer; {signs})
+        CUDA_VISIBLE_DEVICES=3 $on_host cused run --gpu 3 -- sh -ec 'cd /sys; {signs}
+          cuda-client name; CUDA_VISIBLE_DEVICES=1 cuda-client name >/dev/null 2>&1 || echo hidden'"#
+    ));
+    let output = ran.ok();
+    let (bare, leased) = output.split_once("gpugate.io/lease=peer\n").unwrap();
+    assert_eq!(bare, "module/nvidia_peermem\nkernel/mm/memory_peers\n");
+    assert!(leased.starts_with("device 0: ") && !leased.contains("peer"), "{leased}");
+    assert!(leased.ends_with("(GPU-44444444)\nhidden\n"), "{leased}");
 }
 
 /// libseccomp builds the filter, and does not always do as a profile says.

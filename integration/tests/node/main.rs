@@ -6,6 +6,7 @@
 mod containers;
 mod daemons;
 mod devices;
+mod libraries;
 mod load;
 mod package;
 mod restarts;

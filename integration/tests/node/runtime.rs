@@ -18,17 +18,33 @@ pub(crate) fn read_json(file: &str) -> Value {
     serde_json::from_slice(&fs::read(file).unwrap()).unwrap()
 }
 
+/// Mounts a writable copy of the guest's files, without NVIDIA's, on `root` in `dir`.
+pub(crate) fn make_image(dir: &str) {
+    sh(&format!(
+        "mkdir -p {dir}/{{root,upper,work}}; cd {dir}
+         mount -t overlay -o lowerdir=/,upperdir=upper,workdir=work image root
+         rm root/usr/bin/nvidia-smi root/usr/lib/x86_64-linux-gnu/lib{{cuda,nvidia-}}*
+         cp --remove-destination /usr/bin/gpu-client root/usr/bin"
+    ))
+    .ok();
+}
+
+/// The start of a command line that runs a container under podman, with the merged profile.
+pub(crate) fn podman(runtime: &str) -> String {
+    format!(
+        "podman --root /run/podman --storage-driver vfs --events-backend none --runtime {runtime} \
+           run --rm --network host --security-opt seccomp={MERGED}"
+    )
+}
+
 pub(crate) fn prepare() {
     installed();
     if fs::exists(MERGED).unwrap() {
         return;
     }
+    make_image("/run/image");
     sh(&format!(
-        "mkdir -p {ROOT} /run/image/{{upper,work}}; cd /run/image
-         mount -t overlay -o lowerdir=/,upperdir=upper,workdir=work image {ROOT}
-         rm root/usr/bin/nvidia-smi root/usr/lib/x86_64-linux-gnu/lib{{cuda,nvidia-ml}}.so.1
-         cp --remove-destination /usr/bin/gpu-client root/usr/bin
-         runc spec
+        "cd /run/image; runc spec
          cused seccomp-profile --base /usr/share/containers/seccomp.json >{MERGED}"
     ))
     .ok();

@@ -1,5 +1,6 @@
 //! What `cused serve` is asked.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -87,6 +88,9 @@ pub struct Lease {
     pub cdi_device: String,
     /// The same, for one that has not.
     pub edits: Edits,
+    /// What its containers will lack.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// What a container's leases come to.
@@ -96,6 +100,12 @@ pub struct Joined {
     pub view: Vec<Mount>,
     /// By bus id.
     pub gpus: Vec<String>,
+    /// NVIDIA's libraries on the host, by each name that the container is to have them under.
+    #[serde(default)]
+    pub libraries: BTreeMap<String, PathBuf>,
+    /// NVIDIA's programs, and the vendor files for its capabilities.
+    #[serde(default)]
+    pub files: Vec<Mount>,
 }
 
 /// Whether a lease's devices work.
