@@ -19,6 +19,14 @@ use crate::nvidia::Module;
 pub(crate) fn hook(socket: &Path) -> Result<u8> {
     let state = serde_json::Deserializer::from_reader(std::io::stdin()).into_iter().next();
     let state: State = state.context("no state came")?.context("the container's state")?;
+    prepare(socket, &state).map(|()| 0).inspect_err(|error| {
+        let failed = Request::HookFailed { container: state.id, cause: format!("{error:#}") };
+        // If the daemon is gone, standard error still has the cause.
+        let _ = control::call::<()>(socket, &failed);
+    })
+}
+
+fn prepare(socket: &Path, state: &State) -> Result<()> {
     let Joined { view, gpus, libraries, files } =
         control::call(socket, &Request::Join { bundle: state.bundle.clone() })?;
     let bundle = Bundle::read(&state.bundle)?;
@@ -50,7 +58,7 @@ pub(crate) fn hook(socket: &Path) -> Result<u8> {
     if let Some(driver) = driver {
         installer.add_libraries(libraries, &driver.version)?;
     }
-    Ok(0)
+    Ok(())
 }
 
 /// runc refuses a spec's mount there.

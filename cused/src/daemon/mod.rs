@@ -89,6 +89,10 @@ fn answer(request: Request, leases: &Leases<'_>) -> Result<serde_json::Value> {
             to_value(leases.remove(&mut lock(&leases.turn), &name, force)?)
         }
         Request::Join { bundle } => to_value(containers::join(leases, &bundle)?),
+        Request::HookFailed { container, cause } => {
+            tracing::error!("container {container} cannot start: {cause}");
+            to_value(())
+        }
     }?)
 }
 

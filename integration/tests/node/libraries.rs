@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use integration::sh;
+use integration::{sh, wait_until};
 use serde_json::json;
 
 use crate::runtime::{Container, Lease, Log, make_image, podman, prepare, spec};
@@ -121,4 +121,13 @@ fn an_images_stale_copies_lose_and_its_cuda_compat_wins() {
     let again = "cp /small/cache /etc/new; mv /etc/new /etc/ld.so.cache; /tmp/main";
     let output = container.exec(&format!("{BUILD}; {again}; nvidia-smi -L")).ok();
     assert!(output.starts_with(&format!("{FOUND}999.10.01\n999.10.01\nGPU 0: ")), "{output}");
+    drop(container);
+
+    let log = Log::from_now();
+    sh(&format!("cd {}/usr/lib; rm libcuda.so; mkdir libcuda.so", image.0)).ok();
+    let cause = "cannot add /usr/lib/libcuda.so to the container: the image has a directory there";
+    let refusal = Container::try_start("bad", &spec).err().unwrap();
+    assert!(refusal.contains(cause), "{refusal}");
+    let logged = format!("container bad cannot start: {cause}");
+    wait_until("the log has the cause", || log.text().contains(&logged));
 }

@@ -39,6 +39,13 @@ pub enum Request {
         /// The runtime's directory for the container.
         bundle: PathBuf,
     },
+    /// Nothing. The CDI hook has its failure logged, as crun discards what a hook prints.
+    HookFailed {
+        /// The runtime's id for the container.
+        container: String,
+        /// The error.
+        cause: String,
+    },
 }
 
 /// What a lease is to hold.
