@@ -13,9 +13,10 @@ use crate::node::wait_until;
 pub(crate) const IMAGE: &str = "registry.example/test:1";
 /// Each container's requests and answers, under its name.
 const TALK: &str = "/run/pods/talk";
-/// Cheaper than an exec through containerd.
-const AGENT: &str = r#"trap exit TERM; cd /talk; echo >>$0.starts
-while read -r line <$0.in; do (set -e; eval "$line") >$0.out 2>&1; echo $? >$0.status; done"#;
+/// Cheaper than an exec through containerd. It holds the FIFO open for writing too, or it would
+/// read an end of file, and exit, whenever it came back before the last writer had closed.
+const AGENT: &str = r#"trap exit TERM; cd /talk; exec 3<>$0.in; echo >>$0.starts
+while read -r line <&3; do (set -e; eval "$line") >$0.out 2>&1; echo $? >$0.status; done"#;
 
 pub(crate) struct Container(pub(crate) &'static str);
 
