@@ -13,6 +13,9 @@ pub struct Libcuda {
 }
 
 impl Libcuda {
+    /// The kernels that the whole job launches itself: six alone, and two runs of a graph of five.
+    pub const LAUNCHES: i64 = 16;
+
     /// The one that `simulate-gpus` has put in place.
     pub fn installed(branch: u32) -> Self {
         Self { branch, is_compat: false }

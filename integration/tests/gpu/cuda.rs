@@ -29,8 +29,7 @@ fn does_a_whole_job(libcuda: Libcuda, driver: &str) {
     assert_eq!(quietly(&script), libcuda.output(driver.contains("hopper")));
     let trace = checked_trace();
     assert!(trace.contains(r#"REG_DMABUF_MR","verdict":"in-caller""#));
-    // Six alone, and two runs of a graph of five.
-    assert!(count("launches") >= 16, "{}", count("launches"));
+    assert!(count("launches") >= Libcuda::LAUNCHES);
     assert_driver_is_idle();
 }
 

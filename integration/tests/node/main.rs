@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod containers;
+mod cuda;
 mod daemons;
 mod devices;
 mod libraries;
