@@ -77,6 +77,17 @@ pub(crate) fn grant(
     Ok((grant.lease, grant.holdings))
 }
 
+/// Gives a lease that has no GPU `nvidiactl` and `nvidia-uvm` all the same.
+pub(crate) fn add_nvidia_driver(
+    (lease, holdings): (Lease, Holdings),
+    snapshot: &Snapshot,
+    tables: &TableOptions,
+) -> Result<(Lease, Holdings)> {
+    let mut grant = Grant { lease, holdings, numbering: Numbering::Lowest };
+    grant.add_gpus(snapshot, tables, &Names::default())?;
+    Ok((grant.lease, grant.holdings))
+}
+
 struct Grant {
     lease: Lease,
     holdings: Holdings,

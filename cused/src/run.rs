@@ -45,6 +45,9 @@ pub(crate) struct RunOptions {
     /// Have UC queues need verbs-raw, so that tests have a queue to deny on soft-RoCE
     #[arg(long, hide = true)]
     privileged_uc: bool,
+    /// Give a lease of NICs nvidiactl and nvidia-uvm too, so that tests can reach NVIDIA's modules with no GPU
+    #[arg(long, hide = true, conflicts_with_all = ["gpu", "restore"])]
+    nvidia_without_gpu: bool,
     /// Trap no ioctl, as in a container that lacks the seccomp profile; a GPU can then only be queried, and every verb is refused
     #[arg(long)]
     cuse_only: bool,
@@ -91,8 +94,12 @@ pub(crate) fn run(options: RunOptions) -> Result<u8> {
     let mut policy = Policy::new(granted);
     policy.allow_unsealed = options.allow_unsealed;
     policy.privileged_uc = options.privileged_uc;
-    let (lease, holdings) =
+    let mut made =
         grant::grant(&mut machine.snapshot, policy, &options.tables, &names, Numbering::Lowest)?;
+    if options.nvidia_without_gpu {
+        made = grant::add_nvidia_driver(made, &machine.snapshot, &options.tables)?;
+    }
+    let (lease, holdings) = made;
     drop(names);
     let manifest = checkpoint::manifest_of(&lease, &machine.snapshot)?;
     options.save_manifest.as_deref().map(|file| manifest.save(file)).transpose()?;
