@@ -61,6 +61,7 @@ void end(struct session *s);
 int open_device(const char *path);
 NvU32 gpu_page(struct session *s);
 char *map(struct session *s, NvU32 memory);
+char *map_managed_page(int uvm);
 
 /* The simulated driver's journal. */
 long gauge(const char *name);

@@ -41,13 +41,21 @@ static void map_managed_memory(struct session *s)
 	UVM_INITIALIZE_PARAMS start = {};
 	UVM_MM_INITIALIZE_PARAMS space = { .uvmFd = uvm };
 	UVM_REGISTER_GPU_VASPACE_PARAMS registration = { .rmCtrlFd = s->control, .hClient = s->client };
+	UVM_REGISTER_GPU_PARAMS gpu = { .rmCtrlFd = -1 };
+	NV0000_CTRL_GPU_GET_UUID_FROM_GPU_ID_PARAMS name = {
+		.gpuId = s->id, .flags = NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID_FLAGS_FORMAT_BINARY,
+	};
 
+	REQUIRE(!control(s, s->client, NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID, &name, sizeof(name)));
+	memcpy(&gpu.gpu_uuid, name.gpuUuid, sizeof(gpu.gpu_uuid));
+	registration.gpuUuid = gpu.gpu_uuid;
 	REQUIRE(!ioctl(uvm, UVM_INITIALIZE, &start) && !start.rmStatus && !start.flags);
 	REQUIRE(!ioctl(second, UVM_MM_INITIALIZE, &space) && space.uvmFd == uvm);
 	REQUIRE(space.rmStatus == NV_OK || space.rmStatus == NV_WARN_NOTHING_TO_DO);
+	REQUIRE(!ioctl(uvm, UVM_REGISTER_GPU, &gpu) && !gpu.rmStatus);
 	REQUIRE(!ioctl(uvm, UVM_REGISTER_GPU_VASPACE, &registration) && !registration.rmStatus);
-	char *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, uvm, 0);
-	REQUIRE(page != MAP_FAILED && !*page && !munmap(page, PAGE) && !close(uvm) && !close(second));
+	char *page = map_managed_page(uvm);
+	REQUIRE(!*page && !munmap(page, PAGE) && !close(uvm) && !close(second));
 }
 
 void use_memory(char **arguments)
@@ -187,7 +195,8 @@ void share(char **arguments)
 	struct session first = begin(0);
 	NvU32 memory = gpu_page(&first);
 	NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TO_FD_PARAMS out = {
-		.object.data.rmObject.hObject = memory, .fd = open_device("/dev/nvidiactl"),
+		.object = { NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TYPE_RM, .data.rmObject.hObject = memory },
+		.fd = open_device("/dev/nvidiactl"),
 	};
 	int status;
 
@@ -200,7 +209,8 @@ void share(char **arguments)
 	end(&first);
 	struct session s = begin(0);
 	NV0000_CTRL_OS_UNIX_IMPORT_OBJECT_FROM_FD_PARAMS in = {
-		.object.data.rmObject.hParent = s.device, .fd = out.fd,
+		.object = { NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TYPE_RM, .data.rmObject.hParent = s.device },
+		.fd = out.fd,
 	};
 	REQUIRE(!control(&s, s.client, NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECT_FROM_FD, &in, sizeof(in)));
 	printf("by descriptor: %s\n", map(&s, in.object.data.rmObject.hObject));

@@ -15,7 +15,9 @@ int open_device(const char *path)
 
 int alloc(struct session *s, NvU32 parent, NvU32 *handle, NvU32 class, void *parameters)
 {
-	NVOS64_PARAMETERS request = { .hRoot = s->client, .hObjectParent = parent, .hObjectNew = *handle,
+	/* The driver takes a new client's handle from hRoot, and ignores hObjectNew. */
+	NvU32 root = class == NV01_ROOT_CLIENT ? *handle : s->client;
+	NVOS64_PARAMETERS request = { .hRoot = root, .hObjectParent = parent, .hObjectNew = *handle,
 				      .hClass = class, .pAllocParms = parameters };
 
 	if (ESCAPE(s->control, NV_ESC_RM_ALLOC, request))
@@ -81,6 +83,15 @@ char *map(struct session *s, NvU32 memory)
 	char *page = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, request.fd, 0);
 	REQUIRE(page != MAP_FAILED && fcntl(request.fd, F_GETFD) == FD_CLOEXEC && !close(request.fd));
 	return page;
+}
+
+char *map_managed_page(int uvm)
+{
+	char *place = mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	/* The driver wants the address as the offset. */
+	REQUIRE(mmap(place, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, uvm, (off_t)place) == place);
+	return place;
 }
 
 int pin(struct session *s, void *page, NvU32 *handle)

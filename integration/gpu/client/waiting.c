@@ -5,6 +5,9 @@
 #include <signal.h>
 #include <sys/epoll.h>
 
+/* It defines the UUID that means the CPU. */
+#include <nvCpuUuid.c>
+
 static volatile sig_atomic_t handled;
 
 static void count_signal(int number)
@@ -91,11 +94,14 @@ static int start_uvm(void)
 
 static void start_migration(void)
 {
-	UVM_MIGRATE_PARAMS request = {};
+	UVM_MIGRATE_PARAMS request = { .length = PAGE, .destinationUuid = NV_PROCESSOR_UUID_CPU_DEFAULT };
 	long held = gauge("held");
 
-	if (!fork())
-		exit(ioctl(start_uvm(), UVM_MIGRATE, &request) || request.rmStatus);
+	if (!fork()) {
+		int uvm = start_uvm();
+		request.base = (NvU64)map_managed_page(uvm);
+		exit(ioctl(uvm, UVM_MIGRATE, &request) || request.rmStatus);
+	}
 	while (gauge("held") == held)
 		usleep(1000);
 }

@@ -40,7 +40,7 @@ static NV_STATUS write_version(NV0000_CTRL_SYSTEM_GET_BUILD_VERSION_PARAMS *p)
 		return NV_ERR_INVALID_PARAM_STRUCT;
 	for (int i = 0; i < ARRAY_SIZE(buffers); i++)
 		if (copy_to_user((void __user *)buffers[i], texts[i], strlen(texts[i]) + 1))
-			return NV_ERR_INVALID_ADDRESS;
+			return NV_ERR_INVALID_PARAM_STRUCT;
 	p->changelistNumber = p->officialChangelistNumber = NV_LAST_OFFICIAL_CHANGELIST_NUM;
 	return NV_OK;
 }
@@ -52,9 +52,9 @@ static u32 peer_caps(void)
 	return CAP(_WRITES) | CAP(_READS) | (is_hopper ? CAP(_NVLINK) | CAP(_ATOMICS) : CAP(_PROP) | CAP(_PCI));
 }
 
-#define FIND_GPU                          \
+#define FIND_GPU(failure)                 \
 	if (!(gpu = gpu_by_id(p->gpuId))) \
-		return NV_ERR_INVALID_ARGUMENT
+		return failure
 
 NV_STATUS control_client(struct client *client, u32 command, void *data, size_t size)
 {
@@ -82,27 +82,29 @@ NV_STATUS control_client(struct client *client, u32 command, void *data, size_t 
 		return attach(p);
 	END
 	CASE(NV0000_CTRL_CMD_GPU_GET_ID_INFO, NV0000_CTRL_GPU_GET_ID_INFO_PARAMS)
-		FIND_GPU;
+		FIND_GPU(NV_ERR_INVALID_ARGUMENT);
 		*p = (typeof(*p)){ .gpuId = gpu->id, .deviceInstance = gpu->instance, .szName = p->szName,
 				   .boardId = gpu->id, .gpuInstance = gpu->instance, .numaId = -1 };
 	END
 	CASE(NV0000_CTRL_CMD_GPU_GET_ID_INFO_V2, NV0000_CTRL_GPU_GET_ID_INFO_V2_PARAMS)
-		FIND_GPU;
+		FIND_GPU(NV_ERR_INVALID_ARGUMENT);
 		*p = (typeof(*p)){ .gpuId = gpu->id, .deviceInstance = gpu->instance,
 				   .boardId = gpu->id, .gpuInstance = gpu->instance, .numaId = -1 };
 	END
 	CASE(NV0000_CTRL_CMD_GPU_GET_PCI_INFO, NV0000_CTRL_GPU_GET_PCI_INFO_PARAMS)
-		FIND_GPU;
+		FIND_GPU(NV_ERR_OBJECT_NOT_FOUND);
 		*p = (typeof(*p)){ .gpuId = gpu->id, .bus = gpu->pci->bus->number };
 	END
 	CASE(NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID, NV0000_CTRL_GPU_GET_UUID_FROM_GPU_ID_PARAMS)
-		FIND_GPU;
+		FIND_GPU(NV_ERR_OBJECT_NOT_FOUND);
 		p->uuidStrLen = write_uuid(gpu,
 			p->flags & NV0000_CTRL_CMD_GPU_GET_UUID_FROM_GPU_ID_FLAGS_FORMAT_BINARY, p->gpuUuid);
 	END
 	CASE(NV0000_CTRL_CMD_CLIENT_GET_ADDR_SPACE_TYPE, NV0000_CTRL_CLIENT_GET_ADDR_SPACE_TYPE_PARAMS)
 		struct object *object = find_object(client, p->hObject);
-		if (!object || !object->memory)
+		if (!object)
+			return NV_ERR_OBJECT_NOT_FOUND;
+		if (!object->memory)
 			return NV_ERR_INVALID_OBJECT;
 		p->addrSpaceType = object->class == NV01_MEMORY_SYSTEM ?
 					   NV0000_CTRL_CMD_CLIENT_GET_ADDR_SPACE_TYPE_SYSMEM :

@@ -63,18 +63,17 @@ static NV_STATUS control_memory(struct object *object, u32 command, void *data, 
 	CASE(NV0041_CTRL_CMD_GET_SURFACE_INFO, NV0041_CTRL_GET_SURFACE_INFO_PARAMS)
 		return fill_far_list(object, surface_figure, p->surfaceInfoList, p->surfaceInfoListSize);
 	END
-	CASE(NV00FD_CTRL_CMD_ATTACH_GPU, NV00FD_CTRL_ATTACH_GPU_PARAMS)
-		struct file *proof __free(fput) = get_frontend(p->devDescriptor, false);
-		if (!proof)
-			return NV_ERR_INSUFFICIENT_PERMISSIONS;
+	case NV00FD_CTRL_CMD_ATTACH_GPU:
 		if (is_ready)
 			return NV_ERR_STATE_IN_USE;
 		if (++memory->gpus_joined == memory->gpus_wanted)
 			post_events_locked();
-	END
+		return NV_OK;
 	case NV00FD_CTRL_CMD_ATTACH_MEM:
 		return is_ready ? NV_OK : NV_ERR_NOT_READY;
 	CASE(NV00FD_CTRL_CMD_GET_INFO, NV00FD_CTRL_GET_INFO_PARAMS)
+		if (!is_ready)
+			return NV_ERR_NOT_READY;
 		*p = (typeof(*p)){
 			.alignment = NV_MEMORY_MULTICAST_FABRIC_PAGE_SIZE_512M,
 			.pageSize = NV_MEMORY_MULTICAST_FABRIC_PAGE_SIZE_512M,
@@ -111,17 +110,22 @@ static NV_STATUS route(struct client *client, struct object *object, u32 command
 		return control_memory(object, command, data, size);
 	if (object && object->gpu)
 		return control_gpu(object->gpu, command, data, size);
+	/* A command's upper half is the class that has it, and a client's is 0. */
+	if (!object && command >> 16)
+		return NV_ERR_NOT_SUPPORTED;
 	return control_client(client, command, data, size);
 }
 
-NV_STATUS control(struct open_file *file, NVOS54_PARAMETERS *request)
+static NV_STATUS run_control(struct open_file *file, NVOS54_PARAMETERS *request)
 {
 	struct client *client = own_client(file, request->hClient);
 	struct object *object = client ? find_object(client, request->hObject) : NULL;
 	void __user *from = (void __user *)request->params;
 	size_t size = request->paramsSize;
 
-	record(CONTROL, request->cmd);
+	/* The null command succeeds for anyone. */
+	if (!request->cmd)
+		return NV_OK;
 	if (!client)
 		return NV_ERR_INVALID_CLIENT;
 	if (!object && request->hObject != client->handle)
@@ -136,4 +140,24 @@ NV_STATUS control(struct open_file *file, NVOS54_PARAMETERS *request)
 		status = NV_ERR_INVALID_ADDRESS;
 	kvfree(data);
 	return status;
+}
+
+/* A GPU joins multicast memory only for a caller that shows an open file of a GPU's. */
+static bool shows_gpu(NVOS54_PARAMETERS *request)
+{
+	NV00FD_CTRL_ATTACH_GPU_PARAMS p;
+
+	if (copy_from_user(&p, (void __user *)request->params, sizeof(p)))
+		return false;
+	struct file *proof __free(fput) = get_frontend(p.devDescriptor, false);
+	return proof;
+}
+
+int control(struct open_file *file, NVOS54_PARAMETERS *request)
+{
+	record(CONTROL, request->cmd);
+	if (request->cmd == NV00FD_CTRL_CMD_ATTACH_GPU && !shows_gpu(request))
+		return -EINVAL;
+	request->status = run_control(file, request);
+	return 0;
 }

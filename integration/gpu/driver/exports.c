@@ -33,6 +33,8 @@ static NV_STATUS create(struct client *client, struct open_file *file, u32 devic
 		return NV_ERR_STATE_IN_USE;
 	if (device && !object)
 		return NV_ERR_OBJECT_NOT_FOUND;
+	if (device && object->class != NV01_DEVICE_0)
+		return NV_ERR_INVALID_PARAMETER;
 	if (!(file->exports = kvzalloc(struct_size(file->exports, objects, count), GFP_KERNEL)))
 		return NV_ERR_NO_MEMORY;
 	file->exports->gpu = object ? object->gpu : NULL;
@@ -57,6 +59,23 @@ static NV_STATUS export(struct client *client, struct exports *exports, u32 firs
 				  (struct exported){};
 	}
 	return NV_OK;
+}
+
+/* A file that was new is new again after a failure. */
+static NV_STATUS export_several(struct client *client, struct open_file *file,
+				NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_PARAMS *p)
+{
+	bool is_new = !file->exports;
+
+	if (p->numObjects > ARRAY_SIZE(p->objects))
+		return NV_ERR_INVALID_PARAMETER;
+	NV_STATUS status = (is_new ? create(client, file, p->hDevice, p->maxObjects, p->metadata) : NV_OK) ?:
+			   export(client, file->exports, p->index, p->numObjects, p->objects);
+	if (status != NV_OK && is_new) {
+		free_exports(file->exports);
+		file->exports = NULL;
+	}
+	return status;
 }
 
 static u8 type_of(u32 class)
@@ -100,6 +119,8 @@ NV_STATUS control_export(struct client *client, u32 command, void *data, size_t 
 	END
 	CASE(NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECT_TO_FD, NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TO_FD_PARAMS)
 		FIND_FILE;
+		if (p->object.type != NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TYPE_RM)
+			return NV_ERR_INVALID_PARAMETER;
 		if (!find_object(client, p->object.data.rmObject.hObject))
 			return NV_ERR_OBJECT_NOT_FOUND;
 		return create(client, file, p->object.data.rmObject.hDevice, 1, NULL) ?:
@@ -107,15 +128,13 @@ NV_STATUS control_export(struct client *client, u32 command, void *data, size_t 
 	END
 	CASE(NV0000_CTRL_CMD_OS_UNIX_EXPORT_OBJECTS_TO_FD, NV0000_CTRL_OS_UNIX_EXPORT_OBJECTS_TO_FD_PARAMS)
 		FIND_FILE;
-		if (p->numObjects > ARRAY_SIZE(p->objects))
-			return NV_ERR_INVALID_PARAMETER;
-		return (file->exports ? NV_OK : create(client, file, p->hDevice, p->maxObjects, p->metadata)) ?:
-		       export(client, file->exports, p->index, p->numObjects, p->objects);
+		return export_several(client, file, p);
 	END
 	CASE(NV0000_CTRL_CMD_OS_UNIX_IMPORT_OBJECT_FROM_FD, NV0000_CTRL_OS_UNIX_IMPORT_OBJECT_FROM_FD_PARAMS)
 		FIND_FILE;
 		u8 type;
-		if (!file->exports || file->exports->count > 1 || !file->exports->objects[0].class)
+		if (p->object.type != NV0000_CTRL_OS_UNIX_EXPORT_OBJECT_TYPE_RM || !file->exports ||
+		    file->exports->count > 1 || !file->exports->objects[0].class)
 			return NV_ERR_INVALID_PARAMETER;
 		return import(client, file->exports, p->object.data.rmObject.hParent, 0, 1,
 			      &p->object.data.rmObject.hObject, &type);

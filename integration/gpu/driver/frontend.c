@@ -46,19 +46,26 @@ static int open(struct inode *inode, struct file *file)
 	return 0;
 }
 
-static int release(struct inode *inode, struct file *file)
+/* Those of a file, or with no file those of a client. */
+void free_os_events(struct open_file *file, u32 client)
 {
-	struct open_file *own = file->private_data;
 	struct os_event *event, *next;
 
-	mutex_lock(&big_lock);
-	free_clients(own);
 	list_for_each_entry_safe(event, next, &os_events, link) {
-		if (event->file == own) {
+		if (file ? event->file == file : event->client == client) {
 			list_del(&event->link);
 			kfree(event);
 		}
 	}
+}
+
+static int release(struct inode *inode, struct file *file)
+{
+	struct open_file *own = file->private_data;
+
+	mutex_lock(&big_lock);
+	free_clients(own);
+	free_os_events(own, 0);
 	mutex_unlock(&big_lock);
 	put_memory(own->mapped);
 	free_exports(own->exports);
@@ -104,16 +111,29 @@ void post_events(void)
 	post_events_locked();
 }
 
-/* The descriptor is only a key, and nobody asks whose the client is. */
-static NV_STATUS set_os_event(struct open_file *file, u32 client, u32 key, bool is_wanted)
+static struct os_event *find_os_event(u32 client, u32 key)
 {
 	struct os_event *event;
 
-	list_for_each_entry(event, &os_events, link) {
-		if (event->client != client || event->key != key)
-			continue;
-		if (is_wanted)
-			return NV_ERR_INVALID_ARGUMENT;
+	list_for_each_entry(event, &os_events, link)
+		if (event->client == client && event->key == key)
+			return event;
+	return NULL;
+}
+
+bool has_os_event(u32 client, u32 key)
+{
+	return find_os_event(client, key);
+}
+
+/* The descriptor is only a key, and nobody asks whose the client is. */
+static NV_STATUS set_os_event(struct open_file *file, u32 client, u32 key, bool is_wanted)
+{
+	struct os_event *event = find_os_event(client, key);
+
+	if (event && is_wanted)
+		return NV_ERR_INSUFFICIENT_RESOURCES;
+	if (event) {
 		list_del(&event->link);
 		kfree(event);
 		return NV_OK;
@@ -146,11 +166,26 @@ static int list_cards(nv_ioctl_card_info_t *cards, size_t size)
 
 static int check_version(nv_ioctl_rm_api_version_t *request)
 {
-	bool is_same = !strncmp(request->versionString, version, sizeof(request->versionString));
+	/* A relaxed check ends with the branch. */
+	size_t length = request->cmd == NV_RM_API_VERSION_CMD_RELAXED ? strcspn(version, ".") + 1 :
+									sizeof(request->versionString);
 
 	request->reply = NV_RM_API_VERSION_REPLY_RECOGNIZED;
+	if (request->cmd != NV_RM_API_VERSION_CMD_QUERY && !strncmp(request->versionString, version, length))
+		return 0;
 	strscpy(request->versionString, version, sizeof(request->versionString));
-	return is_same || request->cmd == NV_RM_API_VERSION_CMD_QUERY ? 0 : -EINVAL;
+	return request->cmd == NV_RM_API_VERSION_CMD_QUERY ? 0 : -EINVAL;
+}
+
+static int attach_gpus(struct open_file *file, u32 *ids, size_t size)
+{
+	if (file->gpu || file->has_attached_gpus || !size || size % sizeof(*ids))
+		return -EINVAL;
+	for (u32 *id = ids; id < ids + size / sizeof(*ids); id++)
+		if (*id && !gpu_by_id(*id))
+			return -EINVAL;
+	file->has_attached_gpus = true;
+	return 0;
 }
 
 static int register_fd(struct open_file *file, int fd)
@@ -192,6 +227,8 @@ static NV_STATUS heap_control(struct open_file *file, NVOS32_PARAMETERS *request
 	struct client *client = own_client(file, request->hRoot);
 	struct memory *memory;
 
+	if (!request->function)
+		return NV_ERR_INVALID_ARGUMENT;
 	if (!client)
 		return NV_ERR_INVALID_CLIENT;
 	if (request->function == NVOS32_FUNCTION_ALLOC_OS_DESCRIPTOR) {
@@ -229,16 +266,13 @@ static int run(struct open_file *file, u32 escape, void *data, size_t size)
 	case NV_ESC_CARD_INFO:
 		return is_control ? list_cards(data, size) : -EINVAL;
 	case NV_ESC_ATTACH_GPUS_TO_FD:
-		for (u32 *id = data; id < (u32 *)data + size / sizeof(*id); id++)
-			if (*id && !gpu_by_id(*id))
-				return -EINVAL;
-		return is_control ? 0 : -EINVAL;
+		return attach_gpus(file, data, size);
 	case NV_ESC_CHECK_VERSION_STR:
 		return size == sizeof(nv_ioctl_rm_api_version_t) ? check_version(data) : -EINVAL;
 	case NV_ESC_REGISTER_FD:
 		return size == sizeof(int) ? register_fd(file, *(int *)data) : -EINVAL;
 	case NV_ESC_SYS_PARAMS:
-		return is_control ? 0 : -EINVAL;
+		return is_control && size == sizeof(nv_ioctl_sys_params_t) ? 0 : -EINVAL;
 #ifdef NV_ESC_WAIT_OPEN_COMPLETE
 	case NV_ESC_WAIT_OPEN_COMPLETE:
 		memset(data, 0, size);
@@ -269,6 +303,8 @@ static int run(struct open_file *file, u32 escape, void *data, size_t size)
 		*(is_long ? &((NVOS64_PARAMETERS *)data)->status : &request->status) =
 			alloc_object(file, request->hRoot, request->hObjectParent, &request->hObjectNew,
 				     request->hClass, (void __user *)request->pAllocParms);
+		if (request->hClass == NV01_ROOT || request->hClass == NV01_ROOT_NON_PRIV)
+			request->hClass = NV01_ROOT_CLIENT;
 		return 0;
 	}
 	case NV_ESC_RM_FREE: {
@@ -278,7 +314,17 @@ static int run(struct open_file *file, u32 escape, void *data, size_t size)
 	}
 	case NV_ESC_RM_CONTROL: {
 		TAKES(NVOS54_PARAMETERS, is_control);
-		request->status = control(file, request);
+		return control(file, request);
+	}
+	case NV_ESC_RM_GET_EVENT_DATA: {
+		TAKES(NVOS41_PARAMETERS, true);
+		/* No event here carries data. */
+		request->status = NV_ERR_OPERATING_SYSTEM;
+		return 0;
+	}
+	case NV_ESC_RM_UNMAP_MEMORY: {
+		TAKES(NVOS34_PARAMETERS, is_control);
+		request->status = own_client(file, request->hClient) ? NV_OK : no_client(request->hClient);
 		return 0;
 	}
 	case NV_ESC_RM_DUP_OBJECT: {
@@ -304,9 +350,14 @@ static int run(struct open_file *file, u32 escape, void *data, size_t size)
 	case NV_ESC_RM_MAP_MEMORY: {
 		TAKES(nv_ioctl_nvos33_parameters_with_fd, is_control);
 		struct client *client = own_client(file, request->params.hClient);
-		request->params.status = !client ? NV_ERR_INVALID_CLIENT :
+		request->params.status = !client ? no_client(request->params.hClient) :
 			prepare_mapping(client, request->params.hMemory, request->params.offset, request->fd);
 		request->params.pLinearAddress = (NvP64)((u64)request->params.hMemory << 20);
+		return 0;
+	}
+	case NV_ESC_RM_UPDATE_DEVICE_MAPPING_INFO: {
+		TAKES(NVOS56_PARAMETERS, is_control);
+		request->status = any_client(request->hClient) ? NV_OK : no_client(request->hClient);
 		return 0;
 	}
 /* These succeed and do nothing. */
@@ -319,9 +370,7 @@ static int run(struct open_file *file, u32 escape, void *data, size_t size)
 	IDLE(NV_ESC_RM_ACCESS_REGISTRY, NVOS38_PARAMETERS)
 	IDLE(NV_ESC_RM_ALLOC_OBJECT, NVOS05_PARAMETERS)
 	IDLE(NV_ESC_RM_MAP_MEMORY_DMA, NVOS46_PARAMETERS)
-	IDLE(NV_ESC_RM_UNMAP_MEMORY, NVOS34_PARAMETERS)
 	IDLE(NV_ESC_RM_UNMAP_MEMORY_DMA, NVOS47_PARAMETERS)
-	IDLE(NV_ESC_RM_UPDATE_DEVICE_MAPPING_INFO, NVOS56_PARAMETERS)
 	}
 	return -EINVAL;
 }
@@ -333,8 +382,11 @@ static long ioctl(struct file *file, unsigned int number, unsigned long argument
 
 	if (call.cmd == NV_ESC_IOCTL_XFER_CMD) {
 		record(ESCAPE, call.cmd);
-		if (call.size != sizeof(call) || copy_from_user(&call, (void __user *)argument, sizeof(call)) ||
-		    call.size > _IOC_SIZEMASK)
+		if (call.size != sizeof(call))
+			return -EINVAL;
+		if (copy_from_user(&call, (void __user *)argument, sizeof(call)))
+			return -EFAULT;
+		if (call.size > _IOC_SIZEMASK)
 			return -EINVAL;
 	}
 	void *data = memdup_user((void __user *)call.ptr, call.size);

@@ -106,7 +106,9 @@ NV_STATUS prepare_mapping(struct client *client, u32 handle, u64 offset, int fd)
 
 	if (client->pid != current->tgid)
 		return NV_ERR_INVALID_CLIENT;
-	if (!object || !object->memory)
+	if (!object)
+		return NV_ERR_OBJECT_NOT_FOUND;
+	if (!object->memory)
 		return NV_ERR_INVALID_OBJECT_HANDLE;
 	struct file *target = get_frontend(fd, object->class == NV01_MEMORY_SYSTEM);
 	if (!target)

@@ -146,7 +146,7 @@ static const struct file_operations caps_operations = { .owner = THIS_MODULE };
 
 static int __init start(void)
 {
-	if (wanted < 1 || wanted > MAX_GPUS)
+	if (wanted > MAX_GPUS)
 		return -EINVAL;
 	int error = pci_register_driver(&driver);
 	if (error)

@@ -4,6 +4,7 @@
 #include <linux/file.h>
 
 #include <alloc/alloc_channel.h>
+#include <class/cl0005.h>
 #include <class/cl0080.h>
 #include <class/cl00f8.h>
 #include <class/cl00fd.h>
@@ -37,6 +38,13 @@ struct client *own_client(struct open_file *file, u32 handle)
 		       client : NULL;
 }
 
+NV_STATUS no_client(u32 handle)
+{
+	if (!handle)
+		return NV_ERR_INVALID_OBJECT;
+	return any_client(handle) ? NV_ERR_INVALID_CLIENT : NV_ERR_INVALID_OBJECT_HANDLE;
+}
+
 struct object *find_object(struct client *client, u32 handle)
 {
 	struct object *object;
@@ -58,8 +66,10 @@ NV_STATUS add_object(struct client *client, u32 parent, u32 *handle, u32 class,
 		for (*handle = FIRST_OBJECT; find_object(client, *handle);)
 			++*handle;
 	if (!above && parent != client->handle)
+		status = NV_ERR_OBJECT_NOT_FOUND;
+	else if (*handle == client->handle)
 		status = NV_ERR_INVALID_OBJECT_PARENT;
-	else if (find_object(client, *handle) || *handle == client->handle)
+	else if (find_object(client, *handle))
 		status = NV_ERR_INSERT_DUPLICATE_NAME;
 	else if (!(object = kmalloc(sizeof(*object), GFP_KERNEL)))
 		status = NV_ERR_NO_MEMORY;
@@ -75,14 +85,15 @@ NV_STATUS add_object(struct client *client, u32 parent, u32 *handle, u32 class,
 	return NV_OK;
 }
 
-/* The caller may choose the handle, and a freed one is given out again. */
-static NV_STATUS alloc_client(struct open_file *file, u32 *handle, u32 __user *parameters)
+/* The caller may choose the handle, in hRoot. The driver's own choices only grow. */
+static NV_STATUS alloc_client(struct open_file *file, u32 wish, u32 *handle, u32 __user *parameters)
 {
+	static u32 next = FIRST_CLIENT;
 	struct client *client;
 
-	if (!*handle)
-		for (*handle = FIRST_CLIENT; any_client(*handle);)
-			++*handle;
+	*handle = wish;
+	while (!*handle || (!wish && any_client(*handle)))
+		*handle = next++;
 	if (any_client(*handle))
 		return NV_ERR_INSERT_DUPLICATE_NAME;
 	if (parameters && put_user(*handle, parameters))
@@ -115,7 +126,7 @@ static NV_STATUS alloc_device(struct client *client, u32 parent, u32 *handle, vo
 			find_object(client, *handle)->gpu = gpu;
 		return status;
 	}
-	return NV_ERR_INVALID_CLASS;
+	return parameters.deviceId < NV_MAX_DEVICES ? NV_ERR_INVALID_STATE : NV_ERR_INVALID_CLASS;
 }
 
 #ifdef NV_IMEX_SESSION
@@ -162,14 +173,31 @@ static struct memory *fabric_memory(struct client *client, void __user *from)
 	return behind && !p.map.offset ? get_memory(behind->memory) : new_memory(p.allocSize);
 }
 
-static struct memory *multicast_memory(void __user *from)
+static NV_STATUS alloc_multicast(struct client *client, u32 parent, u32 *handle, void __user *from)
 {
-	NV00FD_ALLOCATION_PARAMETERS p;
-	struct memory *memory = copy_from_user(&p, from, sizeof(p)) ? NULL : new_memory(p.allocSize);
+	NV00FD_ALLOCATION_PARAMETERS p = {};
 
-	if (memory)
-		memory->gpus_wanted = p.numGpus;
-	return memory;
+	if (from && copy_from_user(&p, from, sizeof(p)))
+		return NV_ERR_INVALID_ADDRESS;
+	if (!p.numGpus || !p.pageSize || p.alignment != p.pageSize || p.allocSize % p.pageSize)
+		return NV_ERR_INVALID_ARGUMENT;
+	struct memory *memory = new_memory(p.allocSize);
+	if (!memory)
+		return NV_ERR_NO_MEMORY;
+	memory->gpus_wanted = p.numGpus;
+	return add_object(client, parent, handle, NV_MEMORY_MULTICAST_FABRIC, memory);
+}
+
+/* It names an OS event by the key that NV_ESC_ALLOC_OS_EVENT was given. */
+static NV_STATUS alloc_event(struct client *client, u32 parent, u32 *handle, void __user *from)
+{
+	NV0005_ALLOC_PARAMETERS p;
+
+	if (copy_from_user(&p, from, sizeof(p)))
+		return NV_ERR_INVALID_ADDRESS;
+	if (!has_os_event(client->handle, (u64)p.data))
+		return NV_ERR_OBJECT_NOT_FOUND;
+	return add_object(client, parent, handle, NV01_EVENT_OS_EVENT, NULL);
 }
 
 NV_STATUS alloc_object(struct open_file *file, u32 root, u32 parent, u32 *handle, u32 class,
@@ -181,18 +209,24 @@ NV_STATUS alloc_object(struct open_file *file, u32 root, u32 parent, u32 *handle
 
 	record(CLASS, class);
 	if (class == NV01_ROOT || class == NV01_ROOT_NON_PRIV || class == NV01_ROOT_CLIENT)
-		return alloc_client(file, handle, from);
+		return alloc_client(file, root, handle, from);
 	if (!client)
-		return NV_ERR_INVALID_CLIENT;
+		return no_client(root);
+	NV_STATUS status = check_class(class, parent == root);
+	if (status != NV_OK)
+		return status;
 	switch (class) {
+	case NV01_EVENT_OS_EVENT:
+		return alloc_event(client, parent, handle, from);
 	case NV01_DEVICE_0:
 		return alloc_device(client, parent, handle, from);
 	case AMPERE_CHANNEL_GPFIFO_A:
 	case HOPPER_CHANNEL_GPFIFO_A:
 		return alloc_channel(client, parent, handle, class, from);
-	case NV_MEMORY_FABRIC:
 	case NV_MEMORY_MULTICAST_FABRIC:
-		if (!(memory = class == NV_MEMORY_FABRIC ? fabric_memory(client, from) : multicast_memory(from)))
+		return alloc_multicast(client, parent, handle, from);
+	case NV_MEMORY_FABRIC:
+		if (!(memory = fabric_memory(client, from)))
 			return NV_ERR_INVALID_ARGUMENT;
 		break;
 	case NV01_MEMORY_LOCAL_USER:
@@ -249,10 +283,11 @@ NV_STATUS free_object(struct open_file *file, u32 root, u32 handle)
 	struct client *client = own_client(file, root);
 
 	if (!client)
-		return NV_ERR_INVALID_CLIENT;
-	if (handle != root && !find_object(client, handle))
-		return NV_ERR_OBJECT_NOT_FOUND;
+		return no_client(root);
+	/* Freeing an object that is not there succeeds. */
 	free_tree(client, handle);
+	if (handle == root)
+		free_os_events(NULL, root);
 	return NV_OK;
 }
 
@@ -263,7 +298,7 @@ NV_STATUS duplicate_object(struct open_file *file, NVOS55_PARAMETERS *request)
 	struct object *object = from ? find_object(from, request->hObjectSrc) : NULL;
 
 	if (!to || !from)
-		return NV_ERR_INVALID_CLIENT;
+		return no_client(to ? request->hClientSrc : request->hClient);
 	if (from->pid != to->pid && !(object && object->is_shared))
 		return NV_ERR_INSUFFICIENT_PERMISSIONS;
 	if (!object)
@@ -278,7 +313,7 @@ NV_STATUS share_object(struct open_file *file, NVOS57_PARAMETERS *request)
 	struct object *object = client ? find_object(client, request->hObject) : NULL;
 
 	if (!client)
-		return NV_ERR_INVALID_CLIENT;
+		return no_client(request->hClient);
 	if (object)
 		object->is_shared = request->sharePolicy.type == RS_SHARE_TYPE_ALL &&
 				    !(request->sharePolicy.action & RS_SHARE_ACTION_FLAG_REVOKE);

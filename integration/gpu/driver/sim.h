@@ -3,6 +3,7 @@
  *
  * It takes every layout from NVIDIA's headers, never from gpugate's tables, and is as strict
  * about its caller's pid, descriptors and address space as the real driver, and no stricter.
+ * What it answers with no GPU is held to the real driver's answers, in ../probe/answers.txt.
  */
 #pragma once
 
@@ -13,6 +14,7 @@
 #include <linux/pci.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
+#include <linux/xarray.h>
 
 #include <nvtypes.h>
 #include <nvos.h>
@@ -49,7 +51,7 @@ struct open_file {
 	unsigned long first_page;
 	struct exports *exports;
 	wait_queue_head_t readers;
-	bool has_event;
+	bool has_event, has_attached_gpus;
 };
 
 struct client {
@@ -73,7 +75,14 @@ struct object {
 struct space {
 	/* NULL until it is initialized; then ANY_PROCESS, or the one address space that may map it. */
 	void *owner;
+	u64 flags;
+	/* UVM_MM_INITIALIZE ties a second file, which is good for nothing else, to the first. */
+	bool has_second_file, is_second_file;
+	/* A bit for the minor of each GPU that is registered. */
+	unsigned long gpus;
 	struct list_head ranges, mappings;
+	struct xarray range_groups;
+	u64 last_range_group;
 };
 
 /* module.c */
@@ -92,10 +101,17 @@ extern const struct file_operations frontend_operations;
 struct file *get_frontend(int fd, bool is_control);
 void post_events(void);
 void post_events_locked(void);
+bool has_os_event(u32 client, u32 key);
+void free_os_events(struct open_file *file, u32 client);
+
+/* classes.c */
+NV_STATUS check_class(u32 class, bool is_below_client);
 
 /* objects.c */
 struct client *any_client(u32 handle);
 struct client *own_client(struct open_file *file, u32 handle);
+/* Why own_client() has found none. */
+NV_STATUS no_client(u32 handle);
 struct object *find_object(struct client *client, u32 handle);
 NV_STATUS add_object(struct client *client, u32 parent, u32 *handle, u32 class,
 		     struct memory *memory);
@@ -121,7 +137,8 @@ int map_pages(struct vm_area_struct *area, unsigned long at, struct memory *memo
 	      unsigned long first, unsigned long count);
 
 /* controls.c */
-NV_STATUS control(struct open_file *file, NVOS54_PARAMETERS *request);
+/* It gives an errno, and puts the status in the request. */
+int control(struct open_file *file, NVOS54_PARAMETERS *request);
 
 /* exports.c */
 void free_exports(struct exports *exports);
