@@ -7,6 +7,7 @@ mod cuda;
 mod drivers;
 mod greed;
 mod memory;
+mod modules;
 mod operators;
 mod programs;
 mod restore;
