@@ -241,6 +241,8 @@ static NV_STATUS heap_control(struct open_file *file, NVOS32_PARAMETERS *request
 	}
 	if (request->function != NVOS32_FUNCTION_ALLOC_SIZE)
 		return NV_ERR_NOT_SUPPORTED;
+	/* libcuda 535 hands the size that it gets back to UVM, which takes only whole pages. */
+	request->data.AllocSize.size = PAGE_ALIGN(request->data.AllocSize.size);
 	/* A range of the GPU's addresses has no pages. */
 	bool is_virtual = request->data.AllocSize.flags & NVOS32_ALLOC_FLAGS_VIRTUAL;
 	memory = is_virtual ? NULL : new_memory(request->data.AllocSize.size);
