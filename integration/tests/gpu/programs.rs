@@ -16,7 +16,10 @@ fn work_as_on_the_bare_driver(branch: &str) {
         bare.contains(&format!("Driver Version: {branch}.")) && bare.contains("200MiB"),
         "{bare}"
     );
-    assert_eq!(quietly(&format!("cused run --gpu 0 --gpu 1 --caps utility -- {all}")), bare);
+    // A lease's UVM is bound to no address space, so its addressing mode is not HMM.
+    assert_eq!(bare.matches(": HMM\n").count(), 2, "{bare}");
+    let leased = quietly(&format!("cused run --gpu 0 --gpu 1 --caps utility -- {all}"));
+    assert_eq!(leased, bare.replace(": HMM\n", ": None\n"));
 
     simulate(&format!("4 {branch}"));
     assert_eq!(quietly(&format!("{CUSE_ONLY} nvidia-smi -L")), SECOND_GPU);
