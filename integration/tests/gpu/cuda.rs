@@ -59,11 +59,13 @@ fn libcuda_595_does_a_whole_job() {
 }
 
 #[test]
-#[ignore = "it needs NVIDIA's headers of 575, 590 and 595; run `integration/test branches`"]
-fn each_newer_libcuda_does_a_whole_job_on_its_own_branch() {
-    for branch in [575, 590, 595] {
+#[ignore = "it needs NVIDIA's headers of 560 and later; run `integration/test branches`"]
+fn libcuda_does_a_whole_job_on_each_newer_driver() {
+    let pairs =
+        [(560, 575), (565, 575), (570, 575), (575, 575), (580, 595), (590, 590), (595, 595)];
+    for (driver, libcuda) in pairs {
         for model in ["", " hopper=1"] {
-            does_a_whole_job(Libcuda::installed(branch), &format!("{branch}{model}"));
+            does_a_whole_job(Libcuda::installed(libcuda), &format!("{driver}{model}"));
         }
     }
 }
