@@ -10,7 +10,7 @@ use std::{fs, thread};
 use integration::{Ran, Running, sh};
 use tempfile::TempDir;
 
-const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../integration/gpu/source");
+const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/gpu/source");
 
 /// A web server, and a proxy to itself, for the files of a directory.
 struct Mirror {

@@ -2,7 +2,7 @@
 
 use integration::sh;
 
-const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../integration/gpu/source");
+const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/gpu/source");
 
 #[test]
 fn it_writes_a_table_and_lists_what_has_changed() {

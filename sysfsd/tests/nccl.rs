@@ -15,8 +15,7 @@ use tempfile::TempDir;
 
 /// Exports what `sysfsd nccl` needs.
 static SETUP: LazyLock<String> = LazyLock::new(|| {
-    let debian =
-        concat!(env!("CARGO_MANIFEST_DIR"), "/../integration/debian trixie nccl libnccl-dev");
+    let debian = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/debian trixie nccl libnccl-dev");
     let nccl = std::env::var("GPUGATE_NCCL").unwrap_or_else(|_| sh(debian).ok().trim().to_owned());
     format!("export GPUGATE_NCCL={nccl} XDG_CACHE_HOME={};", env!("CARGO_TARGET_TMPDIR"))
 });

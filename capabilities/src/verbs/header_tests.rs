@@ -22,7 +22,7 @@ const HEADERS: [&str; 8] = [
 
 /// What `cc` makes of a suite's headers, followed by `source`.
 fn compile(suite: &str, option: &str, source: &str) -> String {
-    let unpacked = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../integration/debian"))
+    let unpacked = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/debian"))
         .args([suite, &format!("uapi-{suite}"), "linux-libc-dev"])
         .stderr(Stdio::inherit())
         .output()

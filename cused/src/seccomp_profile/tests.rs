@@ -74,7 +74,7 @@ fn assert_sound(base: &Profile, profile: &Profile) {
 
 #[test]
 fn podmans_profile_allows_nothing_new_and_keeps_ordinary_ioctls() {
-    let text = std::fs::read_to_string(PODMAN).expect("run integration/install-tools");
+    let text = std::fs::read_to_string(PODMAN).expect("run tests/install-tools");
     let mut base = Profile::parse(&text).unwrap();
     assert!(base.check(&all_trapped()).is_err());
     let profile = merged(&serde_json::from_str(&text).unwrap()).unwrap();

@@ -1,4 +1,4 @@
-//! For `integration/bench`: a real worker, profile and preload, on a host that has no CUSE and no
+//! For `tests/bench`: a real worker, profile and preload, on a host that has no CUSE and no
 //! driver. Ordinary devices stand in, and the command starts with their files promoted.
 
 use std::ffi::OsString;

@@ -100,7 +100,7 @@ impl Node {
     /// As the chart's own pod, but for what needs a cluster or a registry.
     pub(crate) fn start_plugin_pod(&self) {
         let rendered = fs::read_to_string(concat!(env!("CARGO_TARGET_TMPDIR"), "/daemonset.yaml"));
-        let rendered = rendered.expect("integration/kubernetes/test renders it");
+        let rendered = rendered.expect("tests/kubernetes/run renders it");
         let mut set: Value = serde_saphyr::from_str(&rendered).unwrap();
         let mut spec = set["spec"]["template"]["spec"].take();
         spec["nodeSelector"] = Value::Null;

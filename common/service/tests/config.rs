@@ -33,7 +33,7 @@ fn each_version_opens_however_it_was_saved() {
 
 #[test]
 fn the_packaged_file_has_the_defaults_and_its_comments_are_settings() {
-    let packaged = include_str!("../../packaging/config.yaml");
+    let packaged = include_str!("../../../packaging/config.yaml");
     assert_eq!(load(packaged).unwrap(), format!("{:?}", Config::default()));
     let is_setting = |text: &str| {
         text.split_once(": ")

@@ -17,7 +17,7 @@ fn version(text: &str) -> Version {
 }
 
 fn debian_source(branch: u32) -> PathBuf {
-    sh(&format!("{}/../integration/gpu/source {branch}", env!("CARGO_MANIFEST_DIR")))
+    sh(&format!("{}/../../tests/gpu/source {branch}", env!("CARGO_MANIFEST_DIR")))
         .ok()
         .trim()
         .into()
@@ -43,7 +43,7 @@ fn debians_sources_give_the_built_in_tables() {
         }
         assert_eq!(changes(&kept.table, &made), [""; 0]);
         made.drivers = kept.table.drivers;
-        let file = format!("../capabilities/tables/{}.json", made.drivers[0]);
+        let file = format!("../tables/{}.json", made.drivers[0]);
         assert_eq!(made.to_json(), fs::read_to_string(file).unwrap());
     }
 }

@@ -9,7 +9,7 @@ use crate::table::{amount, mebibytes};
 
 pub(crate) fn counts(_: &Scratch) -> Result<()> {
     let mut vm = Command::new("integration/vm");
-    vm.args(["--gpus", "1", "--", "integration/bench/in-guest"]).stderr(Stdio::inherit());
+    vm.args(["--gpus", "1", "--", "tests/bench/in-guest"]).stderr(Stdio::inherit());
     let output = vm.output().context("cannot run integration/vm")?;
     ensure!(output.status.success(), "the guest has failed");
     let output = String::from_utf8(output.stdout)?;

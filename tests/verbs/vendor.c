@@ -5,7 +5,7 @@
 // There is no such NIC. Each request still goes through the preload and the filter to soft-RoCE,
 // whose kernel answers EINVAL because the header names another driver. Only then does this program
 // make up the least answer that lets the library go on. A denial reaches the library as it is.
-#include "../tests/guest/request.h"
+#include "../suites/guest/request.h"
 
 #include <dlfcn.h>
 #include <infiniband/efadv.h>

@@ -13,9 +13,9 @@ const PROGRAMS: [(&str, &[&str]); 6] = [
 ];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=tests/guest/request.h");
+    println!("cargo::rerun-if-changed=suites/guest/request.h");
     for (name, libraries) in PROGRAMS {
-        let source = format!("tests/guest/{name}.c");
+        let source = format!("suites/guest/{name}.c");
         println!("cargo::rerun-if-changed={source}");
         if env::var_os("CARGO_FEATURE_GUEST").is_some() {
             let output = format!("{}/{name}", env::var("OUT_DIR")?);
