@@ -10,11 +10,21 @@ pub(crate) type Result<T> = std::result::Result<T, Error>;
 pub struct Error {
     file: Option<PathBuf>,
     cause: String,
+    is_unknown_device: bool,
 }
 
 impl Error {
     pub(crate) fn new(cause: impl fmt::Display) -> Self {
-        Self { file: None, cause: cause.to_string() }
+        Self { file: None, cause: cause.to_string(), is_unknown_device: false }
+    }
+
+    pub(crate) fn unknown_device(cause: impl fmt::Display) -> Self {
+        Self { is_unknown_device: true, ..Self::new(cause) }
+    }
+
+    /// Whether the cause is a name that no GPU or NIC of the machine has.
+    pub fn is_unknown_device(&self) -> bool {
+        self.is_unknown_device
     }
 
     /// Names the file, unless a more exact one is named already.

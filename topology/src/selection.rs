@@ -184,5 +184,5 @@ pub(crate) fn find_ibdev(sysfs: &impl Sysfs, inventory: &Inventory, name: &str) 
 
 fn missing(what: &str, name: &str, known: Vec<String>) -> Error {
     let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-    Error::new(format!("there is no {what} {name:?}; this machine has {known}"))
+    Error::unknown_device(format!("there is no {what} {name:?}; this machine has {known}"))
 }

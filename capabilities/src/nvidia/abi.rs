@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::policy::{self, Kind};
-use super::request::{Request, Size};
+use super::resolved::{ResolvedRule, Size};
 use super::{Denial, Table};
 
 /// What the filter knows of one driver.
@@ -11,7 +11,7 @@ use super::{Denial, Table};
 pub struct Abi {
     pub(super) table: Table,
     /// NV_ESC_RM_ALLOC has two rows under one number.
-    requests: BTreeMap<(Kind, u32), Vec<Request>>,
+    requests: BTreeMap<(Kind, u32), Vec<ResolvedRule>>,
     withheld: BTreeMap<&'static str, String>,
     /// Whether the table was made from this very release.
     is_listed: bool,
@@ -40,14 +40,14 @@ impl Abi {
         for kind in Kind::ALL {
             for rule in kind.rules() {
                 let mut request = match (abi.table.entries(kind).get(rule.name), rule.number) {
-                    (Some(entry), _) => match Request::resolve(rule, entry, &abi.table) {
+                    (Some(entry), _) => match ResolvedRule::resolve(rule, entry, &abi.table) {
                         Ok(request) => request,
                         Err(cause) => {
                             abi.withheld.insert(rule.name, cause);
                             continue;
                         }
                     },
-                    (None, Some(number)) => Request::flat(rule, number, Size::Any),
+                    (None, Some(number)) => ResolvedRule::flat(rule, number, Size::Any),
                     (None, None) => continue,
                 };
                 let is_any_size = match request.size {
@@ -91,15 +91,15 @@ impl Abi {
         self.table.constants[name]
     }
 
-    pub(super) fn find(&self, kind: Kind, number: u32) -> &[Request] {
+    pub(super) fn find(&self, kind: Kind, number: u32) -> &[ResolvedRule] {
         self.requests.get(&(kind, number)).map_or(&[], Vec::as_slice)
     }
 
-    pub(super) fn all(&self, kind: Kind) -> impl Iterator<Item = &Request> {
+    pub(super) fn all(&self, kind: Kind) -> impl Iterator<Item = &ResolvedRule> {
         self.requests.range((kind, 0)..=(kind, u32::MAX)).flat_map(|(_, requests)| requests)
     }
 
-    pub(super) fn named(&self, kind: Kind, name: &str) -> Result<&Request, Denial> {
+    pub(super) fn named(&self, kind: Kind, name: &str) -> Result<&ResolvedRule, Denial> {
         let entry = self.table.entries(kind).get(name).ok_or(Denial::Unknown)?;
         let requests = self.find(kind, entry.number);
         requests.iter().find(|request| request.rule.name == name).ok_or(Denial::Withheld)

@@ -1,7 +1,7 @@
 //! A private copy of a request, on its way to the driver and back.
 
 use super::gpus::Gpus;
-use super::request::{Request, Slot, Step};
+use super::resolved::{ResolvedRule, Slot, Step};
 use super::{Abi, Answer, Denial};
 
 /// No buffer is larger. The driver's own limit for parameters is the same or less.
@@ -62,7 +62,7 @@ pub(super) struct Buffer<'a> {
     pub(super) bytes: Vec<u8>,
     /// The pointer that leads to it.
     pub(super) pointer: Option<Place>,
-    pub(super) request: Option<&'a Request>,
+    pub(super) request: Option<&'a ResolvedRule>,
 }
 
 /// Before running it, prove its [`clients`](Self::clients), replace its [`fds`](Self::fds) and

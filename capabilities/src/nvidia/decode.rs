@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::call::{Buffer, Place, hide_other_pids};
 use super::gpus::Gpus;
 use super::policy::{self, Needs};
-use super::request::{Request, Size, Slot, Step};
+use super::resolved::{ResolvedRule, Size, Slot, Step};
 use super::{
     Abi, Call, Decision, Denial, Effect, Fd, FdKind, Gpu, Kind, MAX_BUFFER, MAX_BUFFERS, Verdict,
     numbers,
@@ -119,7 +119,7 @@ impl<'a> Decoder<'a, '_> {
         self.check(0, request)
     }
 
-    fn control(&mut self, escape: &'a Request) -> Result<(), Denial> {
+    fn control(&mut self, escape: &'a ResolvedRule) -> Result<(), Denial> {
         let command = self.word(escape, "cmd")?;
         let size = self.word(escape, "paramsSize")? as usize;
         let abi = self.call.abi;
@@ -139,7 +139,7 @@ impl<'a> Decoder<'a, '_> {
         self.parameters(escape.slot("params")?, size, request)
     }
 
-    fn alloc(&mut self, escape: &'a Request) -> Result<(), Denial> {
+    fn alloc(&mut self, escape: &'a ResolvedRule) -> Result<(), Denial> {
         let class = self.word(escape, "hClass")?;
         self.is_class = true;
         let request = &self.look_up(Kind::Class, class)?[0];
@@ -155,7 +155,7 @@ impl<'a> Decoder<'a, '_> {
         self.parameters(escape.slot("pAllocParms")?, fixed_size(request)?, request)
     }
 
-    fn alloc_memory(&mut self, escape: &'a Request) -> Result<(), Denial> {
+    fn alloc_memory(&mut self, escape: &'a ResolvedRule) -> Result<(), Denial> {
         let class = self.word(escape, "params.hClass")?;
         let classes = [
             "NV01_MEMORY_SYSTEM_OS_DESCRIPTOR",
@@ -180,7 +180,7 @@ impl<'a> Decoder<'a, '_> {
         Ok(())
     }
 
-    fn free(&mut self, escape: &'a Request) -> Result<(), Denial> {
+    fn free(&mut self, escape: &'a ResolvedRule) -> Result<(), Denial> {
         let client = self.word(escape, "hRoot")?;
         if self.word(escape, "hObjectOld")? == client {
             self.call.effect = Effect::FreesClient(client);
@@ -188,7 +188,7 @@ impl<'a> Decoder<'a, '_> {
         Ok(())
     }
 
-    fn export(&mut self, escape: &'a Request) -> Result<(), Denial> {
+    fn export(&mut self, escape: &'a ResolvedRule) -> Result<(), Denial> {
         let slot = escape.slot("fd")?;
         if self.word(escape, "fd")?.cast_signed() == -1 {
             self.call.effect = Effect::NewDmaBuf;
@@ -199,9 +199,9 @@ impl<'a> Decoder<'a, '_> {
     }
 
     /// The rows for a number, of which there is at least one.
-    fn look_up(&mut self, kind: Kind, number: u32) -> Result<&'a [Request], Denial> {
+    fn look_up(&mut self, kind: Kind, number: u32) -> Result<&'a [ResolvedRule], Denial> {
         let rows = self.call.abi.find(kind, number);
-        if let Some(Request { rule, .. }) = rows.first() {
+        if let Some(ResolvedRule { rule, .. }) = rows.first() {
             (self.name, self.needs) = (rule.name.into(), rule.needs);
             return Ok(rows);
         }
@@ -216,7 +216,7 @@ impl<'a> Decoder<'a, '_> {
     }
 
     /// A field of the ioctl's argument.
-    fn word(&self, escape: &Request, path: &str) -> Result<u32, Denial> {
+    fn word(&self, escape: &ResolvedRule, path: &str) -> Result<u32, Denial> {
         Ok(escape.slot(path)?.word(&self.call.buffers[0].bytes))
     }
 
@@ -225,7 +225,7 @@ impl<'a> Decoder<'a, '_> {
         address: u64,
         size: usize,
         pointer: Option<Place>,
-        request: Option<&'a Request>,
+        request: Option<&'a ResolvedRule>,
     ) -> Result<usize, Denial> {
         if size > MAX_BUFFER || self.call.buffers.len() == MAX_BUFFERS {
             return Err(Denial::Size);
@@ -247,7 +247,7 @@ impl<'a> Decoder<'a, '_> {
         buffer: usize,
         slot: Slot,
         size: usize,
-        request: Option<&'a Request>,
+        request: Option<&'a ResolvedRule>,
     ) -> Result<Option<usize>, Denial> {
         match slot.get(&self.call.buffers[buffer].bytes) {
             0 => Ok(None),
@@ -256,7 +256,12 @@ impl<'a> Decoder<'a, '_> {
     }
 
     /// Copies and checks the parameters of a control or a class.
-    fn parameters(&mut self, slot: Slot, size: usize, request: &'a Request) -> Result<(), Denial> {
+    fn parameters(
+        &mut self,
+        slot: Slot,
+        size: usize,
+        request: &'a ResolvedRule,
+    ) -> Result<(), Denial> {
         match self.follow(0, slot, size, Some(request))? {
             Some(buffer) => self.check(buffer, request),
             // A device with no parameters is the first one.
@@ -276,7 +281,7 @@ impl<'a> Decoder<'a, '_> {
         }
     }
 
-    fn check(&mut self, buffer: usize, request: &'a Request) -> Result<(), Denial> {
+    fn check(&mut self, buffer: usize, request: &'a ResolvedRule) -> Result<(), Denial> {
         self.require(request.rule.needs)?;
         for (name, slot, step) in &request.steps {
             let bytes = &mut self.call.buffers[buffer].bytes[..];
@@ -341,7 +346,7 @@ impl<'a> Decoder<'a, '_> {
     }
 }
 
-fn fixed_size(request: &Request) -> Result<usize, Denial> {
+fn fixed_size(request: &ResolvedRule) -> Result<usize, Denial> {
     match request.size {
         Size::Exactly(size) => Ok(size),
         Size::ArrayOf(_) | Size::Any => Err(Denial::Withheld),

@@ -13,7 +13,7 @@ mod decode;
 mod gpus;
 mod numbers;
 pub mod policy;
-mod request;
+mod resolved;
 mod survey;
 mod table;
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::request::Size;
+use super::resolved::Size;
 use super::{Abi, Kind};
 use crate::Capabilities;
 

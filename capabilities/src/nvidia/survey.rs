@@ -2,7 +2,7 @@
 
 use super::call::{Buffer, Place};
 use super::gpus::Gpus;
-use super::request::{Request, Size};
+use super::resolved::{ResolvedRule, Size};
 use super::{Abi, Call, Denial, Gpu, Kind};
 
 const CARD_INFO: &str = "NV_ESC_CARD_INFO";
@@ -28,7 +28,7 @@ static NO_GPUS: Gpus = Gpus(Vec::new());
 
 type Values<'v> = &'v [(&'v str, u32)];
 
-fn buffer<'a>(request: &'a Request, values: Values<'_>) -> Result<Buffer<'a>, Denial> {
+fn buffer<'a>(request: &'a ResolvedRule, values: Values<'_>) -> Result<Buffer<'a>, Denial> {
     let mut bytes = match request.size {
         Size::Exactly(size) => vec![0; size],
         Size::ArrayOf(size) => vec![0; size * MAX_GPUS],

@@ -11,7 +11,7 @@ mod variants;
 
 use std::borrow::Cow;
 
-use self::request::Request;
+use self::request::VerbCall;
 use self::table::Key;
 use self::variants::Variant;
 use crate::{Decision, Denial, Ioctl, Memory, Policy, Verdict};
@@ -40,7 +40,7 @@ fn check(
         *name = format!("ioctl {:#x}", ioctl.number).into();
         return Err(Denial::UnknownIoctl);
     }
-    let request = Request::read(policy, ioctl.argument, memory)?;
+    let request = VerbCall::read(policy, ioctl.argument, memory)?;
     let key = match Key::Method(request.object, request.method) {
         table::INVOKE_WRITE => Key::Write(request.constant(abi::ATTR_WRITE_CMD)?),
         method => method,

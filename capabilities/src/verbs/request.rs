@@ -21,7 +21,8 @@ fn short(bytes: &[u8], at: usize) -> u16 {
     u16::from_le_bytes([bytes[at], bytes[at + 1]])
 }
 
-pub(super) struct Request<'a> {
+/// The header and the attributes of one `RDMA_VERBS_IOCTL`, copied from the caller's memory.
+pub(super) struct VerbCall<'a> {
     pub(super) object: u16,
     pub(super) method: u16,
     /// The kernel refuses any but the device's own.
@@ -33,7 +34,7 @@ pub(super) struct Request<'a> {
     memory: &'a dyn Memory,
 }
 
-impl<'a> Request<'a> {
+impl<'a> VerbCall<'a> {
     pub(super) fn read(
         policy: Policy,
         address: u64,

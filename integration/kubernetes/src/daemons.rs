@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::de::IgnoredAny;
 use service::config::{Config, Resource};
-use service::control::cused::{self, Lease, NewLease};
-use service::control::sysfsd::{self, Devices, NewView, View};
-use service::control::{Labels, call};
+use service::control::cused::{self, Lease, LeaseRequest, NewLease};
+use service::control::sysfsd::{self, Devices, NewView, View, ViewRequest};
+use service::control::{ErrorCode, Labels, call};
 use service::{Edits, Name};
 
 use crate::api::{Allocation, CdiDevice, DeviceNode, Mount};
@@ -79,17 +79,17 @@ impl Daemons {
     }
 
     pub(crate) fn devices(&self) -> Result<Devices> {
-        call(&self.sysfsd, &sysfsd::Request::Devices {})
+        call(&self.sysfsd, &ViewRequest::Devices {})
     }
 
     pub(crate) fn grants(&self) -> Result<Vec<Grant>> {
         let all: Vec<(Name, Labels)> = match &self.cused {
             Some(socket) => {
-                let leases: Vec<Lease> = call(socket, &cused::Request::List {})?;
+                let leases: Vec<Lease> = call(socket, &LeaseRequest::List {})?;
                 leases.into_iter().map(|lease| (lease.name, lease.labels)).collect()
             }
             None => {
-                let views: Vec<View> = call(&self.sysfsd, &sysfsd::Request::List {})?;
+                let views: Vec<View> = call(&self.sysfsd, &ViewRequest::List {})?;
                 views.into_iter().map(|view| (view.name, view.labels)).collect()
             }
         };
@@ -113,11 +113,11 @@ impl Daemons {
         let mut allocation = if let Some(socket) = &self.cused {
             let capabilities = resource.capabilities.to_string();
             let new = NewLease { name, gpus, nics, capabilities, labels, ..NewLease::default() };
-            let lease: Lease = call(socket, &cused::Request::Create(new))?;
+            let lease: Lease = call(socket, &LeaseRequest::Create(new))?;
             if self.uses_cdi { by_cdi(lease) } else { by_edits(lease.edits) }
         } else {
             let new = NewView { name, gpus, nics, labels };
-            by_edits(call::<View>(&self.sysfsd, &sysfsd::Request::Create(new))?.edits)
+            by_edits(call::<View>(&self.sysfsd, &ViewRequest::Create(new))?.edits)
         };
         checkpoint::mark(&mut allocation, &grant);
         Ok((grant, allocation))
@@ -125,11 +125,15 @@ impl Daemons {
 
     /// cused refuses while a container still runs on the lease.
     pub(crate) fn remove(&self, name: Name) -> Result<()> {
-        let _: IgnoredAny = match &self.cused {
-            Some(socket) => call(socket, &cused::Request::Remove { name, force: false })?,
-            None => call(&self.sysfsd, &sysfsd::Request::Remove { name })?,
+        let reply: Result<IgnoredAny> = match &self.cused {
+            Some(socket) => call(socket, &LeaseRequest::Remove { name, force: false }),
+            None => call(&self.sysfsd, &ViewRequest::Remove { name }),
         };
-        Ok(())
+        match reply {
+            // An operator has removed the lease since it was listed.
+            Err(error) if ErrorCode::of(&error) == ErrorCode::NotFound => Ok(()),
+            other => other.map(drop),
+        }
     }
 }
 
@@ -159,5 +163,26 @@ fn by_edits(edits: Edits) -> Allocation {
         mounts: edits.mounts.iter().map(mount).collect(),
         env: edits.env.into_iter().collect(),
         ..Allocation::default()
+    }
+}
+
+#[test]
+fn removing_a_lease_that_is_gone_succeeds_and_one_in_use_does_not() {
+    use service::wire;
+
+    let dir = tempfile::tempdir().unwrap();
+    let mut config = Config::default();
+    config.run_dir = dir.path().into();
+    let daemons = Daemons::new(&config);
+    let cused = std::os::unix::net::UnixListener::bind(dir.path().join(cused::SOCKET)).unwrap();
+    for (code, is_removed) in [("not-found", true), ("in-use", false)] {
+        std::thread::scope(|scope| {
+            let removal = scope.spawn(|| daemons.remove("job".parse().unwrap()));
+            let (stream, _) = cused.accept().unwrap();
+            wire::receive::<IgnoredAny>(&stream).unwrap();
+            let reply = serde_json::json!({ "version": 1, "error": "no", "code": code });
+            wire::send(&stream, &reply, &[]).unwrap();
+            assert_eq!(removal.join().unwrap().is_ok(), is_removed, "{code}");
+        });
     }
 }

@@ -12,7 +12,7 @@ use rustix::thread::CapabilitySet;
 use serde_json::{Value, to_value};
 use service::config::Config;
 use service::control;
-use service::control::sysfsd::{Request, SOCKET};
+use service::control::sysfsd::{SOCKET, ViewRequest};
 use service::metrics::{self, Family};
 use service::systemd::{self, Inherited};
 
@@ -52,13 +52,15 @@ pub fn serve(config: &Config) -> Result<u8> {
     })
 }
 
-fn answer(request: Request, views: &Views<'_>, config: &Config) -> Result<Value> {
+fn answer(request: ViewRequest, views: &Views<'_>, config: &Config) -> Result<Value> {
     Ok(match request {
-        Request::Create(new) => to_value(views.create(new)?),
-        Request::Serve { name, snapshot, labels } => to_value(views.serve(name, snapshot, labels)?),
-        Request::List {} => to_value(views.list()),
-        Request::Remove { name } => to_value(views.remove(&name)?),
-        Request::Devices {} => to_value(devices::survey(&config.sysfsd.source)?),
+        ViewRequest::Create(new) => to_value(views.create(new)?),
+        ViewRequest::Serve { name, snapshot, labels } => {
+            to_value(views.serve(name, snapshot, labels)?)
+        }
+        ViewRequest::List {} => to_value(views.list()),
+        ViewRequest::Remove { name } => to_value(views.remove(&name)?),
+        ViewRequest::Devices {} => to_value(devices::survey(&config.sysfsd.source)?),
     }?)
 }
 

@@ -9,13 +9,13 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use launch::mounts::is_mount_point;
 use rustix::mount::{UnmountFlags, unmount};
 use serde::{Deserialize, Serialize};
 use service::config::Config;
-use service::control::Labels;
 use service::control::sysfsd::{NewView, View};
+use service::control::{ErrorCode, Labels};
 use service::records::{self, Records};
 use service::systemd::{self, Inherited};
 use service::{Name, lock};
@@ -91,17 +91,22 @@ impl<'a> Views<'a> {
             snapshot: machine.snapshot.to_yaml()?,
         };
         let mounted = &mut lock(&self.mounted);
-        ensure!(!self.records.has(&name), "there is a view {name} already");
+        if self.records.has(&name) {
+            return Err(ErrorCode::AlreadyExists.error(format!("there is a view {name} already")));
+        }
         self.add(mounted, name, &record, machine.snapshot)
     }
 
     pub(super) fn serve(&self, name: Name, text: String, labels: Labels) -> Result<View> {
-        let snapshot = Snapshot::from_yaml(&text).context("the snapshot")?;
+        let snapshot = Snapshot::from_yaml(&text)
+            .map_err(|error| ErrorCode::BadRequest.error(format!("the snapshot: {error}")))?;
         let record =
             Record { created: records::now(), labels, live: true, nodes: false, snapshot: text };
         let mounted = &mut lock(&self.mounted);
-        let is_anothers = mounted.get(&name).is_some_and(|old| old.labels != record.labels);
-        ensure!(!is_anothers, "there is a view {name} already, with other labels");
+        if mounted.get(&name).is_some_and(|old| old.labels != record.labels) {
+            let text = format!("there is a view {name} already, with other labels");
+            return Err(ErrorCode::AlreadyExists.error(text));
+        }
         mounted.remove(&name);
         self.take_down(&name)?;
         self.add(mounted, name, &record, snapshot)

@@ -3,7 +3,7 @@
 use super::*;
 
 /// A field's elements in one of a call's buffers.
-fn elements(request: &Request, bytes: &[u8], path: &str) -> Vec<u64> {
+fn elements(request: &ResolvedRule, bytes: &[u8], path: &str) -> Vec<u64> {
     let slot = request.spread(request.slot(path).unwrap(), bytes.len());
     slot.each().map(|element| element.get(bytes)).collect()
 }

@@ -8,7 +8,7 @@ mod unlisted;
 use std::cell::RefCell;
 use std::sync::LazyLock;
 
-use super::request::{Request, Size, Step};
+use super::resolved::{ResolvedRule, Size, Step};
 use super::*;
 use crate::{Capabilities, Ioctl, Memory};
 
@@ -68,7 +68,7 @@ impl Memory for Caller {
 /// A field's path, with the values of its first elements.
 type Values<'a> = &'a [(&'a str, &'a [u64])];
 
-fn fill(request: &Request, bytes: &mut [u8], values: Values<'_>) {
+fn fill(request: &ResolvedRule, bytes: &mut [u8], values: Values<'_>) {
     for (path, elements) in values {
         let slot = request.spread(request.slot(path).unwrap(), bytes.len());
         slot.each().zip(*elements).for_each(|(element, &value)| element.set(bytes, value));
@@ -76,7 +76,7 @@ fn fill(request: &Request, bytes: &mut [u8], values: Values<'_>) {
 }
 
 /// Parameters that the request's checks accept, but for `values`.
-fn parameters(request: &Request, values: Values<'_>) -> Vec<u8> {
+fn parameters(request: &ResolvedRule, values: Values<'_>) -> Vec<u8> {
     let mut bytes = match request.size {
         Size::Exactly(size) => vec![0; size],
         Size::ArrayOf(size) => vec![0; 4 * size],
@@ -100,7 +100,7 @@ impl Caller {
         &mut self,
         abi: &Abi,
         kind: Kind,
-        request: &Request,
+        request: &ResolvedRule,
         values: Values<'_>,
     ) -> (Node, Ioctl) {
         let mut bytes = parameters(request, values);

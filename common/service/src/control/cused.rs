@@ -1,4 +1,4 @@
-//! What `cused serve` is asked.
+//! The requests that `cused serve` takes, and its replies.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,38 +8,41 @@ use serde::{Deserialize, Serialize};
 use super::Labels;
 use crate::{Edits, Mount, Name};
 
-/// Its control socket, in the run directory.
+/// The daemon's control socket, in the run directory.
 pub const SOCKET: &str = "cused.sock";
 /// The seccomp profile that containers need, in the run directory.
 pub const PROFILE: &str = "seccomp.json";
 
-/// A request, with what its reply is.
+#[doc(hidden)]
+pub use self::LeaseRequest as Request;
+
+/// A request to `cused serve`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Request {
-    /// A [`Lease`].
+pub enum LeaseRequest {
+    /// Makes a lease. The reply is the [`Lease`].
     Create(NewLease),
-    /// Every [`Lease`].
+    /// The reply is every [`Lease`].
     List {},
-    /// A [`Lease`].
+    /// The reply is one [`Lease`].
     Show {
-        /// Which.
+        /// The lease's name.
         name: Name,
     },
-    /// Nothing.
+    /// Removes a lease. The reply is null.
     Remove {
-        /// Which.
+        /// The lease's name.
         name: Name,
-        /// Even if a container still runs on it, whose devices then fail.
+        /// Remove it even if a container still runs on it, whose devices then fail.
         #[serde(default)]
         force: bool,
     },
-    /// A [`Joined`]. The CDI hook asks this when a container is about to start.
+    /// Sent by the CDI hook when a container is about to start. The reply is a [`Joined`].
     Join {
         /// The runtime's directory for the container.
         bundle: PathBuf,
     },
-    /// Nothing. The CDI hook has its failure logged, as crun discards what a hook prints.
+    /// Logs the CDI hook's failure, as crun discards what a hook prints. The reply is null.
     HookFailed {
         /// The runtime's id for the container.
         container: String,
@@ -52,36 +55,36 @@ pub enum Request {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewLease {
-    /// Without one, it gets a random name.
+    /// The name, or `None` for a random one.
     pub name: Option<Name>,
-    /// Each by minor, UUID or bus id.
+    /// The GPUs, each by minor, UUID or bus id.
     pub gpus: Vec<String>,
-    /// Each by node or ibdev.
+    /// The NICs, each by uverbs node or ibdev.
     pub nics: Vec<String>,
-    /// As for `--caps`.
+    /// The capabilities, in the syntax of `--caps`.
     pub capabilities: String,
     /// The lease is removed once this process and the lease's containers have ended.
     pub owner_pid: Option<i32>,
-    /// The client's own.
+    /// The client's notes, which the daemon only stores.
     pub labels: Labels,
 }
 
 /// A lease, as it is now.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lease {
-    /// Its name.
+    /// The lease's name.
     pub name: Name,
     /// Whether its worker serves.
     pub state: State,
-    /// By bus id.
+    /// The GPUs, by bus id.
     pub gpus: Vec<String>,
-    /// By ibdev.
+    /// The NICs, by ibdev.
     pub nics: Vec<String>,
-    /// What it was granted.
+    /// The capabilities that it was granted.
     pub capabilities: String,
-    /// As it was created with.
+    /// The labels that it was created with.
     pub labels: Labels,
-    /// When, in seconds since 1970.
+    /// When it was created, in seconds since 1970.
     pub created: u64,
     /// Its owner, if it has one.
     pub owner_pid: Option<i32>,
@@ -91,21 +94,21 @@ pub struct Lease {
     pub joined_to: Option<Name>,
     /// The runtime's ids of the containers that run on it under the profile.
     pub containers: Vec<String>,
-    /// Its name for a runtime that has CDI.
+    /// The name by which a runtime with CDI gives the lease to a container.
     pub cdi_device: String,
-    /// The same, for one that has not.
+    /// What a runtime without CDI must add to a container instead.
     pub edits: Edits,
     /// What its containers will lack.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
 
-/// What a container's leases come to.
+/// What a container gets from all its leases together.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Joined {
     /// The view that it is to have in place of its leases' own, if it has several.
     pub view: Vec<Mount>,
-    /// By bus id.
+    /// The GPUs, by bus id.
     pub gpus: Vec<String>,
     /// NVIDIA's libraries on the host, by each name that the container is to have them under.
     #[serde(default)]
@@ -119,7 +122,7 @@ pub struct Joined {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum State {
-    /// They do.
+    /// Its worker serves its devices.
     Open,
     /// Its worker is dead. It gets a new one, with new nodes, once its containers have ended.
     Closed,

@@ -2,11 +2,15 @@
 //!
 //! ```text
 //! {"version":1,"command":"show","name":"job"}
-//! {"version":1,"ok":{...}}   or   {"version":1,"error":"there is no lease job"}
+//! {"version":1,"ok":{...}}
+//! {"version":1,"error":"there is no lease job","code":"not-found"}
 //! ```
 
 pub mod cused;
+mod error;
 pub mod sysfsd;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -16,15 +20,16 @@ use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub use self::error::ErrorCode;
 use crate::wire;
 
 const VERSION: u64 = 1;
-/// For a client to say what it wants.
+/// How long a client may take to send its request.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// A GPU without persistence mode takes seconds to open, and a lease may have many.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(300);
@@ -44,25 +49,28 @@ struct Reply {
     #[serde(default)]
     ok: Value,
     error: Option<String>,
+    /// Not yet an [`ErrorCode`], so that an unknown code cannot hide the text.
+    #[serde(default)]
+    code: Value,
 }
 
-/// Makes a request, and gives its reply.
+/// Makes a request, and gives its reply. [`ErrorCode::of`] tells why one failed.
 pub fn call<T: DeserializeOwned>(socket: &Path, request: &impl Serialize) -> Result<T> {
     call_with(socket, request, &[])
 }
 
-/// The same, for a request that brings descriptors.
+/// Like [`call`], for a request that brings descriptors.
 pub fn call_with<T: DeserializeOwned>(
     socket: &Path,
     request: &impl Serialize,
     fds: &[BorrowedFd<'_>],
 ) -> Result<T> {
     let stream = UnixStream::connect(socket).map_err(|error| {
-        let cure = match error.kind() {
-            ErrorKind::PermissionDenied => "only root may",
-            _ => "is its daemon running?",
+        let (code, cure) = match error.kind() {
+            ErrorKind::PermissionDenied => (ErrorCode::PermissionDenied, "only root may"),
+            _ => (ErrorCode::Failed, "is its daemon running?"),
         };
-        anyhow!("cannot connect to {}: {error}; {cure}", socket.display())
+        code.error(format!("cannot connect to {}: {error}; {cure}", socket.display()))
     })?;
     let exchange = || -> Result<Reply> {
         stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
@@ -75,14 +83,16 @@ pub fn call_with<T: DeserializeOwned>(
         }
     };
     let reply = exchange().with_context(|| format!("no reply from {}", socket.display()))?;
-    if let Some(error) = reply.error {
-        bail!(error);
+    if let Some(text) = reply.error {
+        return Err(ErrorCode::deserialize(reply.code).unwrap_or_default().error(text));
     }
     T::deserialize(reply.ok).with_context(|| format!("a strange reply from {}", socket.display()))
 }
 
 fn admit(stream: &UnixStream) -> Result<()> {
-    ensure!(rustix::net::sockopt::socket_peercred(stream)?.uid.is_root(), "only root may ask");
+    if !rustix::net::sockopt::socket_peercred(stream)?.uid.is_root() {
+        return Err(ErrorCode::PermissionDenied.error("only root may ask"));
+    }
     stream.set_read_timeout(Some(REQUEST_TIMEOUT))?;
     Ok(stream.set_write_timeout(Some(REQUEST_TIMEOUT))?)
 }
@@ -96,7 +106,7 @@ fn accept_each(listener: &UnixListener, take: impl Fn(UnixStream) -> std::io::Re
     }
 }
 
-/// Hands each connection that root makes to `handle`, on a thread of its own.
+/// Hands each connection to `handle` on a thread of its own, with an error unless root made it.
 pub fn accept(listener: &UnixListener, handle: impl Fn(&UnixStream, Result<()>) + Sync) -> ! {
     let handle = &handle;
     thread::scope(|scope| {
@@ -107,7 +117,7 @@ pub fn accept(listener: &UnixListener, handle: impl Fn(&UnixStream, Result<()>) 
     })
 }
 
-/// Answers requests for good.
+/// Answers requests until the process ends, each on a thread of its own.
 pub fn serve<T: DeserializeOwned>(
     listener: &UnixListener,
     handle: impl Fn(T, Vec<OwnedFd>) -> Result<Value> + Sync,
@@ -115,7 +125,7 @@ pub fn serve<T: DeserializeOwned>(
     accept(listener, |stream, admitted| answer(stream, admitted, &handle))
 }
 
-/// The same, one at a time and on this thread.
+/// Like [`serve`], but answers one request at a time, on this thread.
 pub fn serve_in_turn<T: DeserializeOwned>(
     listener: &UnixListener,
     handle: impl Fn(T, Vec<OwnedFd>) -> Result<Value>,
@@ -131,10 +141,13 @@ fn answer<T: DeserializeOwned>(
     admitted: Result<()>,
     handle: impl Fn(T, Vec<OwnedFd>) -> Result<Value>,
 ) {
-    let result = admitted.and_then(|()| read(stream)).and_then(|(it, fds)| handle(it, fds));
-    let reply = match result {
+    let request =
+        admitted.and_then(|()| read(stream).map_err(|it| ErrorCode::BadRequest.error(it)));
+    let reply = match request.and_then(|(request, fds)| handle(request, fds)) {
         Ok(value) => json!({ "version": VERSION, "ok": value }),
-        Err(error) => json!({ "version": VERSION, "error": format!("{error:#}") }),
+        Err(error) => {
+            json!({ "version": VERSION, "error": format!("{error:#}"), "code": ErrorCode::of(&error) })
+        }
     };
     // The client may have stopped waiting.
     let _ = wire::send(stream, &reply, &[]);

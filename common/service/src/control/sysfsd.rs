@@ -1,4 +1,4 @@
-//! What `sysfsd serve` is asked.
+//! The requests that `sysfsd serve` takes, and its replies.
 
 use std::path::PathBuf;
 
@@ -7,33 +7,37 @@ use serde::{Deserialize, Serialize};
 use super::Labels;
 use crate::{Edits, Name};
 
-/// Its control socket, in the run directory.
+/// The daemon's control socket, in the run directory.
 pub const SOCKET: &str = "sysfsd.sock";
 
-/// A request, with what its reply is.
+#[doc(hidden)]
+pub use self::ViewRequest as Request;
+
+/// A request to `sysfsd serve`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Request {
-    /// A [`View`] of some of the source's devices.
+pub enum ViewRequest {
+    /// Mounts a view of some of the source's devices. The reply is the [`View`].
     Create(NewView),
-    /// A [`View`] of a snapshot of this host, in place of any that has the name and these labels.
+    /// Mounts a snapshot of this host, in place of any view that has the name and these labels.
+    /// The reply is the [`View`].
     Serve {
-        /// Its name.
+        /// The view's name.
         name: Name,
         /// The text of a snapshot's file.
         snapshot: String,
-        /// The client's own.
+        /// The client's notes, which the daemon only stores.
         #[serde(default)]
         labels: Labels,
     },
-    /// Every [`View`].
+    /// The reply is every [`View`].
     List {},
-    /// Nothing. There need be no such view.
+    /// Removes a view, if there is one of that name. The reply is null.
     Remove {
-        /// Which.
+        /// The view's name.
         name: Name,
     },
-    /// The source's [`Devices`], as they are now.
+    /// The reply is the source's [`Devices`], as they are now.
     Devices {},
 }
 
@@ -41,28 +45,28 @@ pub enum Request {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewView {
-    /// Without one, it gets a random name.
+    /// The name, or `None` for a random one.
     pub name: Option<Name>,
-    /// Each by minor, UUID or bus id.
+    /// The GPUs, each by minor, UUID or bus id.
     pub gpus: Vec<String>,
-    /// Each by node or ibdev.
+    /// The NICs, each by uverbs node or ibdev.
     pub nics: Vec<String>,
-    /// The client's own.
+    /// The client's notes, which the daemon only stores.
     pub labels: Labels,
 }
 
 /// A mounted view.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct View {
-    /// Its name.
+    /// The view's name.
     pub name: Name,
     /// Where it is mounted.
     pub path: PathBuf,
-    /// As it was created with.
+    /// The labels that it was created with.
     pub labels: Labels,
-    /// When, in seconds since 1970.
+    /// When it was created, in seconds since 1970.
     pub created: u64,
-    /// What gives it to a container.
+    /// What a runtime must add to a container to give it the view.
     pub edits: Edits,
 }
 
@@ -71,9 +75,9 @@ pub struct View {
 pub struct Devices {
     /// Whether the source is this host's sysfs.
     pub live: bool,
-    /// NVIDIA's, in bus order.
+    /// NVIDIA's GPUs, in bus order.
     pub gpus: Vec<Gpu>,
-    /// In bus order.
+    /// The RDMA NICs, in bus order.
     pub nics: Vec<Nic>,
 }
 
@@ -83,7 +87,7 @@ pub struct Devices {
 pub struct Gpu {
     /// Its bus id.
     pub name: String,
-    /// Where it sits.
+    /// Its NUMA node, if known.
     pub numa_node: Option<u32>,
     /// Whether it still answers on its bus.
     pub healthy: bool,
@@ -98,7 +102,7 @@ pub struct Gpu {
 pub struct Nic {
     /// Its ibdev.
     pub name: String,
-    /// Where it sits.
+    /// Its NUMA node, if known.
     pub numa_node: Option<u32>,
     /// Whether it has a uverbs node and a port that is up.
     pub healthy: bool,

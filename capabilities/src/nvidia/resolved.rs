@@ -128,8 +128,9 @@ pub(super) enum Size {
     Any,
 }
 
+/// A [`Rule`] with the number, size and field offsets that its request has in one driver.
 #[derive(Clone, Debug)]
-pub(super) struct Request {
+pub(super) struct ResolvedRule {
     pub(super) rule: &'static Rule,
     pub(super) number: u32,
     pub(super) size: Size,
@@ -138,7 +139,7 @@ pub(super) struct Request {
     slots: BTreeMap<String, Slot>,
 }
 
-impl Request {
+impl ResolvedRule {
     /// A request whose parameters mean nothing to the filter.
     pub(super) fn flat(rule: &'static Rule, number: u32, size: Size) -> Self {
         Self { rule, number, size, status: None, steps: Vec::new(), slots: BTreeMap::new() }
