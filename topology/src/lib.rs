@@ -56,7 +56,7 @@ pub use import::xml::plain_xml;
 pub use input::{read_text, read_text_within};
 pub use link::Link;
 pub use node::{Attribute, Value};
-pub use output::save;
+pub use output::{create_dirs, save, sync_parent};
 pub use presets::{PRESETS, Preset};
 pub use selection::Selection;
 pub use snapshot::{Snapshot, VerbsDevice};

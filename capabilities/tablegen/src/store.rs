@@ -209,6 +209,7 @@ fn read(path: &Path) -> Result<Table> {
 
 fn write(path: &Path, table: &Table) -> Result<()> {
     let dir = path.parent().context("it has no directory")?;
-    fs::create_dir_all(dir).with_context(|| format!("cannot write {}", path.display()))?;
+    topology::create_dirs(dir, 0o777)
+        .with_context(|| format!("cannot write {}", path.display()))?;
     Ok(topology::save(path, table.to_json().as_bytes())?)
 }

@@ -1,8 +1,7 @@
 //! A daemon's state: a directory with one versioned JSON file for each lease or view.
 
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io::ErrorKind;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -12,9 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Name;
 
-/// What is kept in such a file.
+/// A type that is stored as a versioned JSON file.
 pub trait Record: Serialize + DeserializeOwned {
-    /// Its `format`.
+    /// The file's `format`.
     const FORMAT: &str;
     /// The `version` that is written, and the newest that is read.
     const VERSION: u32;
@@ -41,17 +40,16 @@ pub fn now() -> u64 {
 
 /// Makes a directory for root alone, and any that are missing above it.
 pub fn make_private(dir: &Path) -> Result<()> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(dir);
-    made.with_context(|| format!("cannot make {}", dir.display()))
+    topology::create_dirs(dir, 0o700).with_context(|| format!("cannot make {}", dir.display()))
 }
 
-/// Removes a file, a link or a whole directory, if it is there.
+/// Removes a file, a link or a whole directory, if it is there. A power cut cannot bring it back.
 pub fn remove(path: &Path) -> Result<()> {
     let removed = match fs::remove_file(path) {
         Err(error) if error.kind() == ErrorKind::IsADirectory => fs::remove_dir_all(path),
         other => other,
     };
-    match removed {
+    match removed.and_then(|()| topology::sync_parent(path)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         other => other.with_context(|| format!("cannot remove {}", path.display())),
     }
@@ -64,7 +62,7 @@ pub fn names(dir: &Path, ending: &str) -> Vec<Name> {
     entries.filter_map(|entry| name(entry.ok()?)).collect()
 }
 
-/// Reads one file.
+/// Reads a record's file, and refuses another format or a later version.
 pub fn read<T: Record>(file: &Path) -> Result<T> {
     let read = || {
         let text = topology::read_text(file)?;
@@ -80,12 +78,12 @@ pub fn read<T: Record>(file: &Path) -> Result<T> {
     read().with_context(|| file.display().to_string())
 }
 
-/// The directory.
+/// A directory of records, each in `NAME.json`.
 #[derive(Debug)]
 pub struct Records(PathBuf);
 
 impl Records {
-    /// Makes it if need be.
+    /// Opens the directory, and makes it if need be.
     pub fn open(dir: PathBuf) -> Result<Self> {
         make_private(&dir).map(|()| Self(dir))
     }
@@ -99,7 +97,7 @@ impl Records {
         self.file(name).exists()
     }
 
-    /// All that can be read. Any other is logged and left as it is.
+    /// Every record that can be read. Any other is logged and left as it is.
     pub fn load<T: Record>(&self) -> Vec<(Name, T)> {
         let load = |name| {
             let record = read(&self.file(&name));
@@ -108,14 +106,14 @@ impl Records {
         names(&self.0, ".json").into_iter().filter_map(load).collect()
     }
 
-    /// Writes one, whole or not at all.
+    /// Writes a record to the disk, whole or not at all.
     pub fn save<T: Record>(&self, name: &Name, record: &T) -> Result<()> {
         let header = Header { format: T::FORMAT.to_owned(), version: T::VERSION };
         let text = serde_json::to_string_pretty(&Document { header, record })? + "\n";
         Ok(topology::save(&self.file(name), text.as_bytes())?)
     }
 
-    /// Removes one, if it is there.
+    /// Removes a record, if it is there.
     pub fn remove(&self, name: &Name) -> Result<()> {
         remove(&self.file(name))
     }

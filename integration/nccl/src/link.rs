@@ -69,11 +69,18 @@ pub fn link(archive: &Path) -> Result<PathBuf> {
         let _ = fs::remove_dir_all(&work);
         fs::create_dir(&work).with_context(fail)?;
         let linked =
-            build(archive, &work).and_then(|built| fs::rename(built, &program).with_context(fail));
+            build(archive, &work).and_then(|built| install(&built, &program).with_context(fail));
         let _ = fs::remove_dir_all(&work);
         linked.with_context(|| format!("{}: cannot link it", archive.display()))?;
     }
     Ok(program)
+}
+
+/// Later runs trust any file under the program's name, so a power cut must not leave half of one.
+fn install(built: &Path, program: &Path) -> std::io::Result<()> {
+    File::open(built)?.sync_all()?;
+    fs::rename(built, program)?;
+    topology::sync_parent(program)
 }
 
 fn cache() -> Result<PathBuf> {
