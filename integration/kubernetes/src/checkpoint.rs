@@ -12,8 +12,8 @@ use prost::Message;
 use serde::Deserialize;
 use service::Name;
 
+use crate::allocator::Grant;
 use crate::api::Allocation;
-use crate::daemons::Grant;
 
 const FILE: &str = "kubelet_internal_checkpoint";
 /// Before a grant's name, as the key of an annotation. kubelet merges a container's annotations.
@@ -27,7 +27,7 @@ pub(crate) fn mark(allocation: &mut Allocation, grant: &Grant) {
 #[derive(Debug)]
 pub(crate) struct Checkpoint {
     pub(crate) written: SystemTime,
-    /// Only the plugin's own.
+    /// The entries of this plugin's resources.
     pub(crate) entries: Vec<Entry>,
 }
 
@@ -65,7 +65,7 @@ struct RawEntry {
 }
 
 impl Checkpoint {
-    /// Reads the one in kubelet's `device-plugins` directory.
+    /// Reads the checkpoint in kubelet's `device-plugins` directory.
     pub(crate) fn read(dir: &Path) -> Result<Self> {
         let path = dir.join(FILE);
         Self::parse(&path).with_context(|| format!("cannot read {}", path.display()))

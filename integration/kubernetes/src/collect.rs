@@ -13,7 +13,7 @@ use service::Name;
 use crate::api::{Pod, PodList};
 use crate::checkpoint::Checkpoint;
 
-/// For kubelet to record a reply.
+/// How long kubelet may take to record a reply.
 const GRACE: Duration = Duration::from_secs(10);
 /// Some endings do not show in the list of pods, so no checkpoint is trusted for longer.
 const MAX_AGE: Duration = Duration::from_secs(60);
@@ -28,7 +28,7 @@ pub(crate) struct Collector {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Findings {
     pub(crate) orphans: Vec<Name>,
-    /// Each costs kubelet a write to disk, so it is not asked for every time.
+    /// A checkpoint costs kubelet a write to disk, so one is not asked for every time.
     pub(crate) wants_new_checkpoint: bool,
 }
 

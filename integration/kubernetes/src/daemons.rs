@@ -1,7 +1,6 @@
 //! The plugin's side of the control sockets. Every call blocks.
 
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use serde::de::IgnoredAny;
@@ -11,47 +10,14 @@ use service::control::sysfsd::{self, Devices, NewView, View, ViewRequest};
 use service::control::{ErrorCode, Labels, call};
 use service::{Edits, Name};
 
-use crate::api::{Allocation, CdiDevice, DeviceNode, Mount};
-use crate::checkpoint;
-use crate::slot::Slot;
+use crate::allocator::{Grant, Slot};
 
-const RESOURCE: &str = "gpugate.io/resource";
-const IDS: &str = "gpugate.io/ids";
-const SHARED: &str = "gpugate.io/shared";
-/// It keeps NVIDIA's toolkit from adding real nodes.
-const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
-
-/// A lease or a view that the plugin has made.
-#[derive(Clone, Debug)]
-pub(crate) struct Grant {
-    pub(crate) name: Name,
-    pub(crate) resource: String,
-    pub(crate) slots: Vec<Slot>,
-    /// Whether its NICs may have other holders.
-    pub(crate) is_shared: bool,
-}
-
-impl Grant {
-    fn labels(&self) -> Labels {
-        let ids: Vec<_> = self.slots.iter().map(Slot::to_string).collect();
-        let labels = [(RESOURCE, self.resource.clone()), (IDS, ids.join(" "))].into_iter();
-        let shared = self.is_shared.then(|| (SHARED, "true".to_owned()));
-        labels.chain(shared).map(|(key, value)| (key.to_owned(), value)).collect()
-    }
-
-    /// `None` for what is somebody else's.
-    fn from_labels(name: Name, labels: &Labels) -> Option<Self> {
-        Some(Self {
-            name,
-            resource: labels.get(RESOURCE)?.clone(),
-            slots: Slot::parse_all(labels.get(IDS)?.split(' ')).ok()?,
-            is_shared: labels.contains_key(SHARED),
-        })
-    }
-
-    fn devices(&self, of: fn(&Slot) -> Option<String>) -> Vec<String> {
-        self.slots.iter().filter_map(of).collect::<BTreeSet<_>>().into_iter().collect()
-    }
+/// How a runtime gives a grant to a container.
+#[derive(Debug)]
+pub(crate) struct Delivery {
+    /// The lease's CDI name, if the runtime is to use that in place of `edits`.
+    pub(crate) cdi_device: Option<String>,
+    pub(crate) edits: Edits,
 }
 
 #[derive(Debug)]
@@ -73,7 +39,7 @@ impl Daemons {
         }
     }
 
-    /// What a grant is, for the log.
+    /// The word for a grant in the log.
     pub(crate) fn noun(&self) -> &'static str {
         if self.cused.is_some() { "lease" } else { "view" }
     }
@@ -96,12 +62,8 @@ impl Daemons {
         Ok(all.into_iter().filter_map(|(name, labels)| Grant::from_labels(name, &labels)).collect())
     }
 
-    /// Makes a grant, and the reply that gives it to a container.
-    pub(crate) fn create(
-        &self,
-        resource: &Resource,
-        slots: &[Slot],
-    ) -> Result<(Grant, Allocation)> {
+    /// Makes a lease of the slots, or a view when sysfsd serves alone.
+    pub(crate) fn create(&self, resource: &Resource, slots: &[Slot]) -> Result<(Grant, Delivery)> {
         let grant = Grant {
             name: Name::random()?,
             resource: resource.name.clone(),
@@ -110,17 +72,17 @@ impl Daemons {
         };
         let (name, labels) = (Some(grant.name.clone()), grant.labels());
         let (gpus, nics) = (grant.devices(|it| it.gpu.clone()), grant.devices(|it| it.nic.clone()));
-        let mut allocation = if let Some(socket) = &self.cused {
+        let delivery = if let Some(socket) = &self.cused {
             let capabilities = resource.capabilities.to_string();
             let new = NewLease { name, gpus, nics, capabilities, labels, ..NewLease::default() };
             let lease: Lease = call(socket, &LeaseRequest::Create(new))?;
-            if self.uses_cdi { by_cdi(lease) } else { by_edits(lease.edits) }
+            Delivery { cdi_device: self.uses_cdi.then_some(lease.cdi_device), edits: lease.edits }
         } else {
             let new = NewView { name, gpus, nics, labels };
-            by_edits(call::<View>(&self.sysfsd, &ViewRequest::Create(new))?.edits)
+            let view: View = call(&self.sysfsd, &ViewRequest::Create(new))?;
+            Delivery { cdi_device: None, edits: view.edits }
         };
-        checkpoint::mark(&mut allocation, &grant);
-        Ok((grant, allocation))
+        Ok((grant, delivery))
     }
 
     /// cused refuses while a container still runs on the lease.
@@ -134,35 +96,6 @@ impl Daemons {
             Err(error) if ErrorCode::of(&error) == ErrorCode::NotFound => Ok(()),
             other => other.map(drop),
         }
-    }
-}
-
-fn by_cdi(lease: Lease) -> Allocation {
-    Allocation {
-        cdi_devices: vec![CdiDevice { name: lease.cdi_device }],
-        // A runtime with CDI turned off ignores the name, and must not fall back on every GPU.
-        env: lease.edits.env.into_iter().filter(|(name, _)| name == VISIBLE_DEVICES).collect(),
-        ..Allocation::default()
-    }
-}
-
-fn by_edits(edits: Edits) -> Allocation {
-    let text = |path: &Path| path.display().to_string();
-    let node = |it: &service::Node| DeviceNode {
-        path: text(&it.path),
-        host_path: text(&it.host_path),
-        permissions: "rw".to_owned(),
-    };
-    let mount = |it: &service::Mount| Mount {
-        path: text(&it.path),
-        host_path: text(&it.host_path),
-        read_only: true,
-    };
-    Allocation {
-        nodes: edits.nodes.iter().map(node).collect(),
-        mounts: edits.mounts.iter().map(mount).collect(),
-        env: edits.env.into_iter().collect(),
-        ..Allocation::default()
     }
 }
 

@@ -1,20 +1,19 @@
 //! The device plugin: it offers kubelet what sysfsd finds, and turns each allocation into a lease,
 //! or into a view when sysfsd serves alone. See `docs/kubernetes.md`.
 //!
-//! It keeps no state. What is held is in the daemons' labels, and by whom in kubelet's checkpoint.
+//! The plugin keeps no state. What is held is in the daemons' labels, and by whom in kubelet's checkpoint.
 
+mod allocator;
 pub mod api;
 mod checkpoint;
 mod collect;
 mod daemons;
 mod node;
-mod offer;
 mod plugin;
-mod prefer;
 mod profile;
 mod register;
+mod retry_log;
 mod serve;
-mod slot;
-mod trouble;
+mod translate;
 
 pub use serve::serve;

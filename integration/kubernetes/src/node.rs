@@ -10,15 +10,12 @@ use service::config::{Config, Kind, Resource};
 use service::{Name, lock};
 use tokio::sync::watch;
 
-use crate::api::{Allocation, DeviceList};
+use crate::allocator::{Demand, Grant, Offer, Slot, Stock, prefer};
 use crate::checkpoint::{Checkpoint, Entry};
-use crate::daemons::{Daemons, Grant};
-use crate::offer::Stock;
-use crate::prefer::{Wish, prefer};
-use crate::slot::Slot;
+use crate::daemons::{Daemons, Delivery};
 
-/// For a daemon to come back. A failed allocation fails its pod for good.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a daemon may take to come back. A failed allocation fails its pod for good.
+const DAEMON_TIMEOUT: Duration = Duration::from_secs(10);
 /// kubelet names no container, but asks for one's resources in a row.
 const SAME_CONTAINER: Duration = Duration::from_secs(1);
 
@@ -26,8 +23,8 @@ const SAME_CONTAINER: Duration = Duration::from_secs(1);
 pub(crate) struct Node {
     pub(crate) config: Config,
     pub(crate) daemons: Daemons,
-    /// One for each resource.
-    pub(crate) lists: Vec<watch::Sender<DeviceList>>,
+    /// Each resource's offers, as kubelet last heard them.
+    pub(crate) lists: Vec<watch::Sender<Vec<Offer>>>,
     /// Held from the check of an allocation until its grant exists.
     state: Mutex<State>,
 }
@@ -35,7 +32,7 @@ pub(crate) struct Node {
 #[derive(Debug, Default)]
 struct State {
     stock: Stock,
-    /// When its devices were read, which takes sysfsd a walk of `/sys`.
+    /// When the devices were read, which takes sysfsd a walk of `/sys`.
     devices_read: Option<Instant>,
     latest: Option<(Instant, Grant)>,
 }
@@ -81,11 +78,11 @@ impl Node {
 
     fn publish(&self, stock: &Stock) {
         for (resource, list) in self.config.kubernetes.resources.iter().zip(&self.lists) {
-            let devices = stock.offer(resource);
-            if list.borrow().devices != devices {
-                let healthy = devices.iter().filter(|device| device.health == "Healthy").count();
-                tracing::info!("{}: {healthy} of {} are healthy", resource.name, devices.len());
-                list.send_replace(DeviceList { devices });
+            let offers = stock.offer(resource);
+            if *list.borrow() != offers {
+                let healthy = offers.iter().filter(|offer| offer.is_healthy).count();
+                tracing::info!("{}: {healthy} of {} are healthy", resource.name, offers.len());
+                list.send_replace(offers);
             }
         }
     }
@@ -104,7 +101,7 @@ impl Node {
     ) -> Vec<Slot> {
         let State { stock, latest, .. } = &*lock(&self.state);
         // kubelet may not have heard yet.
-        available.retain(|slot| stock.rival(resource, slot).is_none());
+        available.retain(|slot| stock.conflict(resource, slot).is_none());
         let companions = match latest {
             Some((at, grant))
                 if at.elapsed() < SAME_CONTAINER && grant.resource != resource.name =>
@@ -113,15 +110,19 @@ impl Node {
             }
             _ => &[],
         };
-        prefer(stock, &Wish { available: &available, required, size, companions })
+        prefer(stock, &Demand { available: &available, required, size, companions })
     }
 
-    pub(crate) fn allocate(&self, resource: &Resource, slots: &[Slot]) -> Result<Allocation> {
+    pub(crate) fn allocate(
+        &self,
+        resource: &Resource,
+        slots: &[Slot],
+    ) -> Result<(Grant, Delivery)> {
         // To the daemons, no device would mean all of them.
         ensure!(!slots.is_empty(), "no device was named");
         let state = &mut *lock(&self.state);
         self.check(state, resource, slots)?;
-        let (grant, allocation) = self.daemons.create(resource, slots).or_else(|error| {
+        let (grant, delivery) = self.daemons.create(resource, slots).or_else(|error| {
             // The daemon may have been restarted. Whatever it left is collected.
             tracing::debug!("trying again after: {error:#}");
             state.devices_read = None;
@@ -132,22 +133,22 @@ impl Node {
         let noun = self.daemons.noun();
         tracing::info!("{}: made {noun} {} of {}", resource.name, grant.name, ids.join(" "));
         state.stock.grants.push(grant.clone());
-        state.latest = Some((Instant::now(), grant));
+        state.latest = Some((Instant::now(), grant.clone()));
         self.publish(&state.stock);
-        Ok(allocation)
+        Ok((grant, delivery))
     }
 
     fn check(&self, state: &mut State, resource: &Resource, slots: &[Slot]) -> Result<()> {
         let start = Instant::now();
         while let Err(error) = self.update(state) {
-            ensure!(start.elapsed() < PATIENCE, error);
+            ensure!(start.elapsed() < DAEMON_TIMEOUT, error);
             sleep(Duration::from_millis(200));
         }
         let stock = &state.stock;
         let offered = stock.slots(resource);
         for slot in slots {
             ensure!(offered.contains(slot), "{slot} is not on this node any more");
-            if let Some(Grant { name, resource, .. }) = stock.rival(resource, slot) {
+            if let Some(Grant { name, resource, .. }) = stock.conflict(resource, slot) {
                 bail!("{slot} is in use as {resource}, by {} {name}", self.daemons.noun());
             }
         }

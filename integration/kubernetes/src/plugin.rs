@@ -10,19 +10,20 @@ use tokio_stream::wrappers::WatchStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status};
 
+use crate::allocator::{Offer, Slot};
 use crate::api::device_plugin_server::DevicePlugin;
 use crate::api::{
     Allocations, Choice, Choices, DeviceList, Nothing, Options, Selection, Selections,
 };
 use crate::node::Node;
-use crate::slot::Slot;
+use crate::translate;
 
 type Reply<T> = Result<Response<T>, Status>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Plugin {
     pub(crate) node: Arc<Node>,
-    /// Among the configuration's resources.
+    /// The resource's place in the configuration.
     pub(crate) index: usize,
 }
 
@@ -31,7 +32,7 @@ impl Plugin {
         &self.node.config.kubernetes.resources[self.index]
     }
 
-    pub(crate) fn list(&self) -> &watch::Sender<DeviceList> {
+    pub(crate) fn list(&self) -> &watch::Sender<Vec<Offer>> {
         &self.node.lists[self.index]
     }
 
@@ -55,7 +56,7 @@ impl Plugin {
     }
 }
 
-/// In order, which kubelet's are not.
+/// The selection's slots, sorted: kubelet sends ids in any order.
 fn slots(selection: &Selection) -> Result<Vec<Slot>> {
     let mut slots = Slot::parse_all(&selection.ids)?;
     slots.sort();
@@ -71,7 +72,8 @@ impl DevicePlugin for Plugin {
     }
 
     async fn list_and_watch(&self, _: Request<Nothing>) -> Reply<Self::ListAndWatchStream> {
-        Ok(Response::new(Box::pin(WatchStream::new(self.list().subscribe()).map(Ok))))
+        let lists = WatchStream::new(self.list().subscribe()).map(translate::device_list);
+        Ok(Response::new(Box::pin(lists.map(Ok))))
     }
 
     async fn get_preferred_allocation(&self, request: Request<Choices>) -> Reply<Selections> {
@@ -93,6 +95,7 @@ impl DevicePlugin for Plugin {
         self.answer(move |node, resource| {
             let all = request.get_ref().containers.iter();
             let all = all.map(|selection| node.allocate(resource, &slots(selection)?));
+            let all = all.map(|made| made.map(translate::allocation));
             Ok(Allocations { containers: all.collect::<Result<_>>()? })
         })
         .await

@@ -14,20 +14,21 @@ use crate::api::device_plugin_server::DevicePluginServer;
 use crate::api::registration_client::RegistrationClient;
 use crate::api::{Announcement, connect};
 use crate::plugin::Plugin;
-use crate::trouble::Trouble;
+use crate::retry_log::RetryLog;
 
-/// Short, as a new kubelet fails any pod with a stopped container whose resource it lacks.
+/// The pause between tries is short, as a new kubelet
+/// fails any pod with a stopped container whose resource it lacks.
 const PAUSE: Duration = Duration::from_millis(100);
-/// For kubelet to start watching once it has accepted a resource.
-const PATIENCE: Duration = Duration::from_secs(15);
+/// How long kubelet may take to start watching, once it has accepted a resource.
+const WATCH_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Registers whenever no kubelet watches the resource. Doing so while one does would have it take
 /// the end of the old watch for the end of the new.
 pub(crate) async fn keep_registered(plugin: Plugin) {
     let name = &plugin.resource().name;
-    let mut trouble = Trouble::new(format!("register {name}"));
+    let mut log = RetryLog::new(format!("register {name}"));
     loop {
-        if let Some(_server) = trouble.note(register(&plugin).await) {
+        if let Some(_server) = log.note(register(&plugin).await) {
             tracing::info!("registered {name}");
             plugin.list().closed().await;
             tracing::info!("kubelet no longer watches {name}");
@@ -53,7 +54,7 @@ async fn register(plugin: &Plugin) -> Result<Listening> {
     accepted.map_err(|status| anyhow!("kubelet says: {}", status.message()))?;
     let start = Instant::now();
     while plugin.list().is_closed() {
-        ensure!(start.elapsed() < PATIENCE, "kubelet does not ask for its devices");
+        ensure!(start.elapsed() < WATCH_TIMEOUT, "kubelet does not ask for its devices");
         sleep(Duration::from_millis(20)).await;
     }
     Ok(listening)

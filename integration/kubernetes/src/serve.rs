@@ -19,10 +19,10 @@ use crate::node::Node;
 use crate::plugin::Plugin;
 use crate::profile;
 use crate::register::keep_registered;
-use crate::trouble::Trouble;
+use crate::retry_log::RetryLog;
 
-/// Between two looks at the grants and the pods.
-const ROUND: Duration = Duration::from_secs(2);
+/// The longest time between two looks at the grants and the pods.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Serves until SIGTERM or SIGINT. Leases and views stay, for their pods and the next start.
 pub fn serve(config: Config) -> Result<()> {
@@ -49,7 +49,7 @@ pub fn serve(config: Config) -> Result<()> {
     result
 }
 
-/// It locks the directory itself, as kubelet takes any file there for a checkpoint.
+/// Locks the directory itself, as kubelet takes any file there for a checkpoint.
 fn lock_dir(node: &Node) -> Result<File> {
     let path = node.plugins_dir();
     let dir = File::open(&path).with_context(|| {
@@ -62,9 +62,9 @@ fn lock_dir(node: &Node) -> Result<File> {
 }
 
 async fn poll(node: &Arc<Node>) {
-    let mut asking = Trouble::new("ask the daemons");
-    let mut installing = Trouble::new("install the seccomp profile");
-    let mut collecting = Trouble::new("tell which pods have gone");
+    let mut asking = RetryLog::new("ask the daemons");
+    let mut installing = RetryLog::new("install the seccomp profile");
+    let mut collecting = RetryLog::new("tell which pods have gone");
     let mut sweeper = Sweeper::default();
     let mut unregistered = 0..node.lists.len();
     loop {
@@ -79,14 +79,14 @@ async fn poll(node: &Arc<Node>) {
                 collecting.note(sweeper.sweep(node, &grants).await);
             }
         }
-        sleep(ROUND.min(node.config.kubernetes.poll)).await;
+        sleep(POLL_INTERVAL.min(node.config.kubernetes.poll)).await;
     }
 }
 
 #[derive(Default)]
 struct Sweeper {
     collector: Collector,
-    removals: BTreeMap<Name, Trouble>,
+    removals: BTreeMap<Name, RetryLog>,
 }
 
 impl Sweeper {
@@ -104,9 +104,9 @@ impl Sweeper {
         self.removals.retain(|name, _| findings.orphans.contains(name));
         for name in findings.orphans {
             let what = format!("{} {name}", node.daemons.noun());
-            let trouble = self.removals.entry(name.clone());
-            let trouble = trouble.or_insert_with(|| Trouble::new(format!("remove {what}")));
-            if trouble.note(node.run(|node| node.daemons.remove(name)).await).is_some() {
+            let log = self.removals.entry(name.clone());
+            let log = log.or_insert_with(|| RetryLog::new(format!("remove {what}")));
+            if log.note(node.run(|node| node.daemons.remove(name)).await).is_some() {
                 tracing::info!("removed {what}, whose pod has gone");
             }
         }

@@ -4,12 +4,12 @@ use anyhow::Result;
 
 /// Logs a failure when it starts or changes, and when it is over.
 #[derive(Debug)]
-pub(crate) struct Trouble {
+pub(crate) struct RetryLog {
     task: String,
     last: Option<String>,
 }
 
-impl Trouble {
+impl RetryLog {
     /// `task` follows "cannot".
     pub(crate) fn new(task: impl Into<String>) -> Self {
         Self { task: task.into(), last: None }

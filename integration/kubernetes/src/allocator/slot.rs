@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use anyhow::{Error, Result, ensure};
 
-/// Its id says all of it, as in `gpu-0000:43:00.0+nic-mlx5_0` or `nic-mlx5_0#3`, so a lease's
-/// labels still tell what it holds when the devices or the configuration have changed.
+/// A GPU, a NIC or a pair. Its id names them, as in `gpu-0000:43:00.0+nic-mlx5_0` or `nic-mlx5_0#3`,
+/// so a lease's labels still tell what it holds when the devices or the configuration have changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Slot {
     pub(crate) gpu: Option<String>,

@@ -1,20 +1,28 @@
-//! What each resource offers, given the devices and what is held. No I/O.
+//! What each resource offers, given the devices and what is held.
 
 use std::collections::BTreeSet;
 
 use service::config::{Kind, Resource};
 use service::control::sysfsd::{Devices, Gpu, Nic};
 
-use crate::api::{Device, NumaNode, Topology};
-use crate::daemons::Grant;
-use crate::slot::Slot;
+use super::grant::Grant;
+use super::slot::Slot;
+
+/// A slot as a scheduler sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Offer {
+    pub(crate) slot: Slot,
+    /// Whether its devices work, and no other slot's holder has one of them.
+    pub(crate) is_healthy: bool,
+    pub(crate) numa_node: Option<u32>,
+}
 
 /// The node, as the daemons last described it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Stock {
     pub(crate) devices: Devices,
     pub(crate) grants: Vec<Grant>,
-    /// Whether they answered when last asked.
+    /// Whether the daemons answered when last asked.
     pub(crate) is_current: bool,
 }
 
@@ -24,7 +32,7 @@ impl Stock {
         self.devices.gpus.iter().enumerate().find(|(_, gpu)| slot.gpu.as_ref() == Some(&gpu.name))
     }
 
-    /// Likewise.
+    /// A slot's NIC and its place among the distances, if it has one that is still there.
     pub(crate) fn nic(&self, slot: &Slot) -> Option<(usize, &Nic)> {
         self.devices.nics.iter().enumerate().find(|(_, nic)| slot.nic.as_ref() == Some(&nic.name))
     }
@@ -85,7 +93,7 @@ impl Stock {
 
     /// A grant that has one of the slot's devices under another id or resource. Among the holders
     /// of one id kubelet decides: an init container passes its devices on.
-    pub(crate) fn rival(&self, resource: &Resource, slot: &Slot) -> Option<&Grant> {
+    pub(crate) fn conflict(&self, resource: &Resource, slot: &Slot) -> Option<&Grant> {
         self.grants.iter().find(|grant| {
             let may_share = grant.is_shared && resource.is_shared();
             grant.slots.iter().any(|held| {
@@ -99,75 +107,37 @@ impl Stock {
         let gpu = slot.gpu.is_none() || self.gpu(slot).is_some_and(|gpu| gpu.1.healthy);
         // A NIC that has moved into its pod's network namespace is out of sight, not broken.
         let nic = self.nic(slot).is_none_or(|nic| nic.1.healthy);
-        gpu && nic && (is_held || self.is_current && self.rival(resource, slot).is_none())
+        gpu && nic && (is_held || self.is_current && self.conflict(resource, slot).is_none())
     }
 
-    /// The GPU's node alone: kubelet would take a pair on two nodes to be at home on either.
-    fn topology(&self, slot: &Slot) -> Option<Topology> {
+    /// A pair has its GPU's node alone: kubelet would take a pair on two nodes to be at home on either.
+    fn numa_node(&self, slot: &Slot) -> Option<u32> {
         let node =
             self.gpu(slot).map_or_else(|| self.nic(slot)?.1.numa_node, |gpu| gpu.1.numa_node);
         // A preset's nodes are not this machine's.
-        let id = node.filter(|_| self.devices.live)?.into();
-        Some(Topology { nodes: vec![NumaNode { id }] })
+        node.filter(|_| self.devices.live)
     }
 
-    /// What kubelet is told.
-    pub(crate) fn offer(&self, resource: &Resource) -> Vec<Device> {
+    /// All of a resource's slots, in order.
+    pub(crate) fn offer(&self, resource: &Resource) -> Vec<Offer> {
         let held = self.held(resource);
-        let device = |slot: &Slot| {
-            let is_healthy = self.is_healthy(resource, slot, held.contains(slot));
-            let health = if is_healthy { "Healthy" } else { "Unhealthy" }.to_owned();
-            Device { id: slot.to_string(), health, topology: self.topology(slot) }
+        let offer = |slot: Slot| Offer {
+            is_healthy: self.is_healthy(resource, &slot, held.contains(&slot)),
+            numa_node: self.numa_node(&slot),
+            slot,
         };
-        self.slots(resource).iter().map(device).collect()
+        self.slots(resource).into_iter().map(offer).collect()
     }
 }
 
 #[cfg(test)]
-pub(crate) mod tests {
+mod tests {
     use super::*;
-
-    /// GPUs `0`, `1`... two to a switch and four to a socket, and NICs `a`, `b`... on these switches.
-    pub(crate) fn machine(gpus: u32, nics: &[u32]) -> Stock {
-        let between = |a: u32, b: u32| match () {
-            () if a == b => 100,
-            () if a / 2 == b / 2 => 400,
-            () => 500,
-        };
-        let gpu = |n: u32| Gpu {
-            name: n.to_string(),
-            numa_node: Some(n / 4),
-            healthy: true,
-            to_gpus: (0..gpus).map(|m| if m == n { 0 } else { between(n / 2, m / 2) }).collect(),
-            to_nics: nics.iter().map(|&switch| between(n / 2, switch)).collect(),
-        };
-        let nic = |(name, switch): (char, &u32)| Nic {
-            name: name.into(),
-            numa_node: Some(switch / 2),
-            healthy: true,
-        };
-        let (gpus, nics) = ((0..gpus).map(gpu).collect(), ('a'..).zip(nics).map(nic).collect());
-        Stock { devices: Devices { live: true, gpus, nics }, grants: Vec::new(), is_current: true }
-    }
-
-    pub(crate) fn resource(kind: Kind, shares: u32) -> Resource {
-        let mut resource = Resource::new(&format!("{kind:?}-{shares}"), kind);
-        resource.shares = shares;
-        resource
-    }
-
-    pub(crate) fn hold(stock: &mut Stock, resource: &Resource, id: &str) {
-        stock.grants.push(Grant {
-            name: "held".parse().unwrap(),
-            resource: resource.name.clone(),
-            slots: vec![id.parse().unwrap()],
-            is_shared: resource.is_shared(),
-        });
-    }
+    use crate::allocator::fixtures::{hold, machine, resource};
 
     /// The ids without their prefixes, and `!` before those that are unhealthy.
     fn offer(stock: &Stock, resource: &Resource) -> String {
-        let word = |it: Device| if it.health == "Healthy" { it.id } else { format!("!{}", it.id) };
+        let word = |it: Offer| format!("{}{}", if it.is_healthy { "" } else { "!" }, it.slot);
         let words: Vec<_> = stock.offer(resource).into_iter().map(word).collect();
         words.join(" ").replace("gpu-", "").replace("nic-", "")
     }
@@ -215,10 +185,10 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn only_a_live_machine_gives_numa_hints() {
+    fn a_pair_is_on_its_gpus_numa_node_if_the_machine_is_live() {
         let mut stock = machine(8, &[0]);
-        let last = |stock: &Stock| stock.offer(&resource(Kind::GpuNic, 8)).remove(7).topology;
-        assert_eq!(last(&stock).unwrap().nodes, [NumaNode { id: 1 }]);
+        let last = |stock: &Stock| stock.offer(&resource(Kind::GpuNic, 8)).remove(7).numa_node;
+        assert_eq!(last(&stock), Some(1));
         stock.devices.live = false;
         assert_eq!(last(&stock), None);
     }

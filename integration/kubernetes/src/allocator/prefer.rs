@@ -1,9 +1,9 @@
-//! Which slots a container had best get. No I/O.
+//! Which slots a container should get: those that are nearest each other.
 
 use std::cmp::Reverse;
 
-use crate::offer::Stock;
-use crate::slot::Slot;
+use super::offer::Stock;
+use super::slot::Slot;
 
 /// On sysfsd's scale of distances: within a NUMA node, and across two.
 const NODE: u32 = 400;
@@ -11,9 +11,9 @@ const SYS: u32 = 500;
 /// A second share of a NIC adds nothing, so it is the last choice.
 const SAME_NIC: u32 = 1_000_000;
 
-/// What kubelet asks.
+/// A scheduler's question: which `size` of the `available` slots, among them all `required` ones?
 #[derive(Debug)]
-pub(crate) struct Wish<'a> {
+pub(crate) struct Demand<'a> {
     pub(crate) available: &'a [Slot],
     pub(crate) required: &'a [Slot],
     pub(crate) size: usize,
@@ -23,9 +23,9 @@ pub(crate) struct Wish<'a> {
 
 /// The slots that are nearest each other and their companions. Of equals, the NICs with the fewest
 /// holders, and then the GPUs that leave the closest groups for later pods.
-pub(crate) fn prefer(stock: &Stock, wish: &Wish<'_>) -> Vec<Slot> {
+pub(crate) fn prefer(stock: &Stock, demand: &Demand<'_>) -> Vec<Slot> {
     let mut free: Vec<&Slot> =
-        wish.available.iter().filter(|slot| !wish.required.contains(slot)).collect();
+        demand.available.iter().filter(|slot| !demand.required.contains(slot)).collect();
     free.sort();
     free.dedup();
     let mut firsts = free.clone();
@@ -33,7 +33,7 @@ pub(crate) fn prefer(stock: &Stock, wish: &Wish<'_>) -> Vec<Slot> {
 
     let score = |chosen: &Vec<&Slot>| {
         let spread = |(index, slot): (usize, &&Slot)| {
-            total(stock, slot, chosen[..index].iter().copied().chain(wish.companions))
+            total(stock, slot, chosen[..index].iter().copied().chain(demand.companions))
         };
         let to_free = |slot: &&Slot| total(stock, slot, free.iter().copied());
         (
@@ -42,20 +42,20 @@ pub(crate) fn prefer(stock: &Stock, wish: &Wish<'_>) -> Vec<Slot> {
             Reverse(chosen.iter().filter(|slot| slot.gpu.is_some()).map(to_free).sum::<u64>()),
         )
     };
-    let sets = firsts.into_iter().map(|first| grow(stock, wish, &free, first));
-    let best = sets.min_by_key(score).unwrap_or_else(|| wish.required.iter().collect());
+    let sets = firsts.into_iter().map(|first| grow(stock, demand, &free, first));
+    let best = sets.min_by_key(score).unwrap_or_else(|| demand.required.iter().collect());
     best.into_iter().cloned().collect()
 }
 
 /// The required slots, `first`, and then whichever is nearest to all so far.
-fn grow<'a>(stock: &Stock, wish: &Wish<'a>, free: &[&'a Slot], first: &Slot) -> Vec<&'a Slot> {
-    let mut chosen: Vec<&Slot> = wish.required.iter().collect();
+fn grow<'a>(stock: &Stock, demand: &Demand<'a>, free: &[&'a Slot], first: &Slot) -> Vec<&'a Slot> {
+    let mut chosen: Vec<&Slot> = demand.required.iter().collect();
     let rank = |&slot: &&'a Slot| {
-        let cost = total(stock, slot, wish.required.iter().chain(wish.companions));
+        let cost = total(stock, slot, demand.required.iter().chain(demand.companions));
         (slot != first, cost, holders(stock, slot), slot)
     };
     let mut left: Vec<_> = free.iter().map(rank).collect();
-    while chosen.len() < wish.size
+    while chosen.len() < demand.size
         && let Some(index) = (0..left.len()).min_by_key(|&index| left[index])
     {
         let (.., next) = left.swap_remove(index);
@@ -89,7 +89,7 @@ mod tests {
     use service::config::Kind;
 
     use super::*;
-    use crate::offer::tests::{hold, machine, resource};
+    use crate::allocator::fixtures::{hold, machine, resource};
 
     /// A digit stands for a GPU, and anything else for a NIC.
     fn choose(stock: &Stock, [available, required, companions]: [&str; 3], size: usize) -> String {
@@ -97,7 +97,7 @@ mod tests {
             |it: &str| format!("{}-{it}", if it.parse::<u8>().is_ok() { "gpu" } else { "nic" });
         let [available, required, companions] = &[available, required, companions]
             .map(|words| Slot::parse_all(words.split_whitespace().map(id)).unwrap());
-        let mut chosen = prefer(stock, &Wish { available, required, size, companions });
+        let mut chosen = prefer(stock, &Demand { available, required, size, companions });
         chosen.sort();
         chosen.iter().map(|slot| slot.to_string().split_off(4)).collect::<Vec<_>>().join(" ")
     }
