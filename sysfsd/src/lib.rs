@@ -1,14 +1,17 @@
-//! Serves a view over FUSE. `cused run` uses this for its command's `/sys`.
+//! Serves a view over FUSE. `cused run` uses this library for its command's `/sys`.
+//!
+//! A module imports only from lower lines:
+//!
+//! ```text
+//! cli              the commands
+//! daemon, report   `sysfsd serve`; the text and pictures that commands print
+//! fs               the FUSE filesystems of a view, and their mounts
+//! ```
 
+pub mod cli;
 pub mod daemon;
-mod filesystem;
 mod fs;
-mod namespaces;
-mod net_fs;
-mod readers;
-mod resume;
-mod values;
-mod view;
+mod report;
 
-pub use readers::{node_names, refuse_rdma_netlink};
-pub use view::{Mounts, Server, View};
+pub use fs::readers::{node_names, refuse_rdma_netlink};
+pub use fs::{Mounts, Server, View};

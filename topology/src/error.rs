@@ -47,7 +47,7 @@ impl std::error::Error for Error {}
 
 macro_rules! bail {
     ($($cause:tt)*) => {
-        return Err($crate::Error::new(format!($($cause)*)))
+        return Err($crate::error::Error::new(format!($($cause)*)))
     };
 }
 pub(crate) use bail;

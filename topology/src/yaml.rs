@@ -77,7 +77,7 @@ impl Header {
 /// Reads a YAML file that starts with this `format`, and a `version` up to this one.
 pub fn read<T: DeserializeOwned>(file: &Path, name: &'static str, version: u32) -> Result<T> {
     let read = || {
-        let text = crate::read_text(file)?;
+        let text = crate::input::read_text(file)?;
         let header = if text.trim().is_empty() { Header::default() } else { Header::of(&text)? };
         if header.format.as_deref() != Some(name) {
             bail!("must start with `format: {name}` and `version: {version}`");

@@ -9,7 +9,7 @@ use launch::mounts::Detached;
 use serde::{Deserialize, Serialize};
 use service::wire;
 
-use crate::view::Mounts;
+use crate::fs::Mounts;
 
 /// It comes with the cached filesystem, and then one for each of `parts`.
 #[derive(Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use rustix::fs::{major, minor};
 use service::{Edits, Node};
 use topology::{DeviceNumber, Snapshot, Tree};
 
-use crate::readers;
+use crate::fs::readers;
 
 /// A mount on `/sys` itself would hide the container's `/sys/fs/cgroup`.
 pub(super) fn of_view(dir: &Path, is_this_host: bool) -> Edits {

@@ -22,9 +22,7 @@ use service::{Name, lock};
 use topology::{LiveSysfs, Selection, Snapshot, Tree};
 
 use super::{assemble, edits};
-use crate::filesystem::Filesystem;
-use crate::fs::Readers;
-use crate::view::Server;
+use crate::fs::{Filesystem, Readers, Server};
 
 #[derive(Serialize, Deserialize)]
 struct Record {

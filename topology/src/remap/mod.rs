@@ -8,9 +8,9 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 pub use self::pairing::{Device, pair};
-use crate::catalog::PciId;
 use crate::error::{Error, Result, bail};
-use crate::ids::{BusId, DeviceNumber, Minor};
+use crate::model::catalog::PciId;
+use crate::model::ids::{BusId, DeviceNumber, Minor};
 use crate::{input, output};
 
 const FORMAT: &str = "gpugate-manifest";

@@ -1,0 +1,39 @@
+//! `sysfsd show`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Args;
+use topology::survey::Survey;
+
+use super::source::{self, Changes};
+use crate::report;
+
+#[derive(Args)]
+pub(super) struct Options {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print a picture
+    #[arg(long, conflicts_with = "json")]
+    svg: bool,
+    /// Write to a file; a name that ends in .json or .svg picks the form
+    #[arg(short, long, value_name = "FILE", default_value = "-", hide_default_value = true)]
+    output: PathBuf,
+}
+
+pub(super) fn show(source: &Path, changes: &Changes, options: &Options) -> Result<u8> {
+    let Options { json, svg, output } = options;
+    let machine = changes.examine(source)?;
+    source::log_warnings(&machine);
+    let survey = Survey::of(&machine.snapshot, changes.devices.all_pci);
+    let ending = output.extension().filter(|_| !json && !svg);
+    let ends_in = |end: &str| ending.is_some_and(|it| it.eq_ignore_ascii_case(end));
+    let title = source.file_name().unwrap_or(source.as_os_str()).to_string_lossy();
+    let text = match (*json || ends_in("json"), *svg || ends_in("svg")) {
+        (true, _) => report::json(&survey)?,
+        (_, true) => report::svg::draw(&title, &survey),
+        _ => report::machine::describe(&title, &survey),
+    };
+    report::write(output, &text).map(|()| 0)
+}

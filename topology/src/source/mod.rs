@@ -1,0 +1,18 @@
+//! Each kind of input, ending in a snapshot. `load` tells the kinds apart.
+//!
+//! A live sysfs or a dump is read by `host` and narrowed by `capture`. A description, a preset or
+//! XML is laid out by `build`. `repair` and `assume` fill in what an input lacks.
+
+mod assume;
+mod build;
+pub(crate) mod capture;
+mod config_space;
+mod description;
+pub(crate) mod host;
+pub(crate) mod import;
+pub(crate) mod load;
+pub(crate) mod machine;
+mod nvidia;
+pub(crate) mod presets;
+mod repair;
+mod snapshot_file;

@@ -1,0 +1,5 @@
+//! From a snapshot to the files that a filesystem serves.
+
+pub(crate) mod farms;
+pub mod netdevs;
+pub(crate) mod tree;
