@@ -39,7 +39,7 @@ pub trait Memory {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Policy {
-    /// What the lease was granted.
+    /// The capabilities that the lease was granted.
     pub granted: Capabilities,
     /// Lets a verdict rest on bytes that the caller can still change. A second thread can then get
     /// a denied request through.
@@ -54,7 +54,7 @@ impl Policy {
         Self { granted, allow_unsealed: false, privileged_uc: false }
     }
 
-    /// The same, with [`allow_unsealed`](Self::allow_unsealed).
+    /// This policy with [`allow_unsealed`](Self::allow_unsealed) set.
     #[must_use]
     pub fn unsealed(self) -> Self {
         Self { allow_unsealed: true, ..self }

@@ -9,15 +9,15 @@ use std::str::FromStr;
 pub enum Capability {
     /// Open a NIC and query it.
     VerbsQuery,
-    /// That, and ordinary traffic.
+    /// Query a NIC, and send ordinary traffic.
     Verbs,
-    /// That, and raw packet queues and flow steering. Privileged.
+    /// `Verbs`, and raw packet queues and flow steering. Privileged.
     VerbsRaw,
     /// Ordinary traffic, and mlx5 firmware commands. Privileged.
     VerbsDevx,
     /// Open a GPU, query it and allocate memory.
     Utility,
-    /// That, and run CUDA.
+    /// `Utility`, and run CUDA.
     Compute,
     /// Vulkan and OpenGL.
     Graphics,
@@ -25,9 +25,9 @@ pub enum Capability {
     Video,
     /// Accepted because images name it. It adds no request.
     Display,
-    /// Likewise.
+    /// Allows nothing; it is accepted because images name it.
     Ngx,
-    /// Likewise.
+    /// Allows nothing; it is accepted because images name it.
     Compat32,
     /// A GPU's performance counters and registers. Privileged.
     Profiling,
@@ -55,7 +55,7 @@ impl Capability {
         (Self::Rdma, "rdma"),
     ];
 
-    /// Whether it is accepted only because images name it.
+    /// Whether the capability is accepted only because images name it.
     pub fn adds_nothing(self) -> bool {
         matches!(self, Self::Display | Self::Ngx | Self::Compat32)
     }
@@ -96,12 +96,12 @@ impl FromStr for Capability {
     }
 }
 
-/// What a lease was granted, with all that that includes.
+/// The capabilities that a lease was granted, with all those that they include.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Capabilities(u32);
 
 impl Capabilities {
-    /// What `all` means: those of a GPU that are not privileged.
+    /// The meaning of `all`: a GPU's capabilities that are not privileged.
     pub const ALL: Self = Self(
         1 << Capability::Compute as u32
             | 1 << Capability::Utility as u32
@@ -143,7 +143,7 @@ impl Capabilities {
         Self(self.0 & !ordinary | chosen)
     }
 
-    /// Its members.
+    /// The members of the set.
     pub fn iter(self) -> impl Iterator<Item = Capability> {
         Capability::NAMES.into_iter().map(|row| row.0).filter(move |&one| self.has(one))
     }

@@ -11,14 +11,14 @@ use crate::Capability;
 pub struct Decision {
     /// The driver's name for the request, or its numbers if it has none here.
     pub request: Cow<'static, str>,
-    /// What is to happen to it.
+    /// The verdict on the request.
     pub verdict: Verdict,
 }
 
-/// What is to happen to a request.
+/// The filter's decision on a verb.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// It never reaches the driver.
+    /// The verb never reaches the driver.
     Deny(Denial),
     /// The caller's own thread runs it.
     InCaller,
@@ -36,13 +36,13 @@ pub enum Denial {
     UnknownMethod,
     /// No table has this command, or this variant of it.
     UnknownCommand,
-    /// It breaks the ABI in this way.
+    /// The verb breaks the ABI in this way.
     Malformed(&'static str),
-    /// It points to memory that the caller does not have.
+    /// The verb points to memory that the caller does not have.
     Unreadable,
-    /// It would be allowed as it is now, but the caller can still change it.
+    /// The verb would be allowed as it is now, but the caller can still change it.
     Unsealed {
-        /// What the verdict rests on.
+        /// The part of the verb that the verdict rests on.
         part: &'static str,
         /// Why that can change.
         flaw: &'static str,

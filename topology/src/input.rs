@@ -44,7 +44,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     read_text_within(path, MAX_BYTES)
 }
 
-/// The same, for a format whose limit is a lower number of bytes. It reads no further than that.
+/// Like [`read_text`], for a format with a lower limit. It reads no more than `limit` bytes.
 pub fn read_text_within(path: &Path, limit: usize) -> Result<String> {
     match open(path, limit.min(MAX_BYTES))? {
         Input::Text(text) => Ok(text),

@@ -6,7 +6,7 @@ use super::policy::{self, Kind};
 use super::resolved::{ResolvedRule, Size};
 use super::{Denial, Table};
 
-/// What the filter knows of one driver.
+/// The policy's rules, resolved against one driver's table.
 #[derive(Debug)]
 pub struct Abi {
     pub(super) table: Table,
@@ -23,8 +23,8 @@ impl Abi {
         Self::apply(table, true)
     }
 
-    /// The same, for a driver that the table does not list. A size is then the only sign that a
-    /// struct has changed, perhaps by a new pointer, so every control must have the table's.
+    /// Resolves the policy for a driver that the table does not list. A size is then the only sign
+    /// that a struct has changed, perhaps by a new pointer, so every control must have the table's.
     pub fn for_unlisted(table: Table) -> Result<Self, String> {
         Self::apply(table, false)
     }

@@ -4,18 +4,18 @@ use super::gpus::Gpus;
 use super::resolved::{ResolvedRule, Slot, Step};
 use super::{Abi, Answer, Denial};
 
-/// No buffer is larger. The driver's own limit for parameters is the same or less.
+/// The limit on one buffer of a call. The driver's own limit for parameters is the same or less.
 pub const MAX_BUFFER: usize = 2 << 20;
-/// No call has more buffers.
+/// The limit on the number of a call's buffers.
 pub const MAX_BUFFERS: usize = 8;
 
-/// What a descriptor in a request must be.
+/// The kind of file that a descriptor in a request must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FdKind {
     /// An open of one of the lease's devices.
     Device,
-    /// The same, and the caller will map it.
+    /// An open of one of the lease's devices, which the caller will map.
     Mapped,
     /// Another file, such as a dma-buf, which the driver checks for itself.
     Foreign,
@@ -25,25 +25,25 @@ pub enum FdKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fd {
-    /// Its number in the caller. It is never negative.
+    /// The descriptor's number in the caller. It is never negative.
     pub number: i32,
-    /// What it must be.
+    /// The kind of file that the descriptor must be.
     pub kind: FdKind,
 }
 
-/// What a call does that the worker must know of.
+/// A call's side effect that the worker must know of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Effect {
-    /// Nothing.
+    /// The call has none.
     None,
-    /// It makes a client, which belongs to the file that the call is made on.
+    /// The call makes a client, which belongs to the file that the call is made on.
     NewClient,
-    /// It frees this client, whose handle anyone may then take.
+    /// The call frees this client, whose handle anyone may then take.
     FreesClient(u32),
-    /// It makes a dma-buf, whose descriptor must go to the caller.
+    /// The call makes a dma-buf, whose descriptor must go to the caller.
     NewDmaBuf,
-    /// It locks its caller's address space for writing, and any process may make it.
+    /// The call locks its caller's address space for writing, and any process may make it.
     InitializesUvm,
 }
 
@@ -56,7 +56,7 @@ pub(super) struct Place {
 
 #[derive(Debug)]
 pub(super) struct Buffer<'a> {
-    /// Where the caller has it.
+    /// The buffer's address in the caller.
     pub(super) address: u64,
     pub(super) original: Vec<u8>,
     pub(super) bytes: Vec<u8>,
@@ -76,9 +76,9 @@ pub struct Call<'a> {
     pub(super) buffers: Vec<Buffer<'a>>,
     pub(super) fds: Vec<(Place, Fd)>,
     pub(super) clients: Vec<u32>,
-    /// What the caller must get back as it was.
+    /// The fields that the caller must get back as they were.
     pub(super) changed: Vec<Place>,
-    /// What the caller must get back as zero.
+    /// The fields that the caller must get back as zero.
     pub(super) zeroed: Vec<Place>,
     pub(super) effect: Effect,
     /// Where in the argument the driver reports a new client or dma-buf.
@@ -116,12 +116,12 @@ impl<'a> Call<'a> {
         self.fds.iter().map(|fd| fd.1)
     }
 
-    /// What it does beyond its buffers.
+    /// The call's effect beyond its buffers.
     pub fn effect(&self) -> Effect {
         self.effect
     }
 
-    /// Whether it is of no use without the seccomp profile.
+    /// Whether the call is of no use without the seccomp profile.
     pub fn needs_profile(&self) -> bool {
         self.effect == Effect::NewDmaBuf || self.fds().any(|fd| fd.kind == FdKind::Mapped)
     }
@@ -135,7 +135,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Its memory, the ioctl's argument first.
+    /// The call's memory, the ioctl's argument first.
     pub fn buffers(&mut self) -> impl Iterator<Item = &mut [u8]> {
         self.buffers.iter_mut().map(|buffer| &mut buffer.bytes[..])
     }
@@ -154,7 +154,7 @@ impl<'a> Call<'a> {
         self.buffers.first()?.request?.status
     }
 
-    /// What the driver has reported, for a request that has a status. Zero is success.
+    /// The driver's status, for a request that has one. Zero is success.
     pub fn status(&self) -> Option<u32> {
         Some(self.status_slot()?.word(&self.buffers[0].bytes))
     }
@@ -299,7 +299,7 @@ impl Buffer<'_> {
     }
 }
 
-/// What goes back to the caller.
+/// The results that go back to the caller.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Reply {

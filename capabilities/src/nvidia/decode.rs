@@ -1,4 +1,4 @@
-//! From an ioctl to its verdict. Each byte of the caller's is read once, into the call's own copy.
+//! Decides an ioctl's verdict. Each byte of the caller's is read once, into the call's own copy.
 
 use std::borrow::Cow;
 

@@ -6,17 +6,17 @@
 pub struct Gpu {
     /// The N of the host's `/dev/nvidiaN`.
     pub minor: u32,
-    /// It follows from the PCI address.
+    /// The driver's GPU id, which follows from the PCI address.
     pub id: u32,
     /// The driver gives these out as GPUs are first opened, so one holds only while its GPU is.
     pub instance: u32,
-    /// Zero, but for a GPU that is linked to others by SLI.
+    /// The subdevice number: zero, except for a GPU that is linked to others by SLI.
     pub subdevice: u32,
-    /// In binary.
+    /// The GPU's UUID, in binary.
     pub uuid: [u8; 16],
     /// The minor that the job knows it by. Only a restore makes that another than the host's.
     pub seen_minor: u32,
-    /// Likewise.
+    /// The device instance that the job knows the GPU by.
     pub seen_instance: u32,
 }
 

@@ -24,7 +24,7 @@ pub(super) fn split(number: u32) -> (u32, usize) {
 pub struct Numbers {
     /// The bits that count.
     pub mask: u32,
-    /// Their value.
+    /// The value that the masked bits must have.
     pub value: u32,
     /// Bits of which one must be set.
     pub any_of: u32,

@@ -52,7 +52,7 @@ impl Slot {
         bytes.rev().fold(0, |number, &byte| number << 8 | u64::from(byte))
     }
 
-    /// Its lower half, which is all that the driver reads of a handle or a descriptor.
+    /// The field's lower half, which is all that the driver reads of a handle or a descriptor.
     pub(super) fn word(self, bytes: &[u8]) -> u32 {
         u32::try_from(self.get(bytes) & 0xffff_ffff).unwrap_or_default()
     }

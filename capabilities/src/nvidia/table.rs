@@ -16,11 +16,11 @@ const NOTICE: &str = "by `cused nvidia-table`, from NVIDIA's headers; do not edi
 pub struct Table {
     /// The versions whose headers gave exactly these figures.
     pub drivers: Vec<Version>,
-    /// Values by name.
+    /// Status codes and flags, by name.
     pub constants: BTreeMap<String, u32>,
     /// Every one that the driver has, allowed or not, as all must be trapped.
     escapes: BTreeMap<String, Entry>,
-    /// Likewise.
+    /// UVM's ioctls, by name.
     uvm: BTreeMap<String, Entry>,
     controls: BTreeMap<String, Entry>,
     classes: BTreeMap<String, Entry>,
@@ -28,12 +28,12 @@ pub struct Table {
     pub structs: BTreeMap<String, Layout>,
 }
 
-/// One request.
+/// One request's figures in a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Entry {
-    /// Its number among those of its kind.
+    /// The request's number among those of its kind.
     #[serde(with = "hexadecimal")]
     pub number: u32,
     /// The struct of its parameters.
@@ -50,13 +50,13 @@ pub struct Entry {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Layout {
-    /// In bytes.
+    /// The type's size in bytes.
     pub size: usize,
     /// A hash of all its fields' names and places, which shows a change that keeps the size.
     #[serde(with = "hexadecimal")]
     pub digest: u32,
-    /// Its pointers, its suspect fields and those that the policy names. The empty path is the
-    /// whole.
+    /// The type's pointers, its suspect fields and those that the policy names. The empty path is
+    /// the whole.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub fields: BTreeMap<String, Field>,
 }
@@ -66,14 +66,14 @@ pub struct Layout {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Field {
-    /// Its offset, or that of its first element.
+    /// The field's offset, or that of its first element.
     pub at: usize,
-    /// Its size, or that of one element.
+    /// The field's size, or that of one element.
     pub size: usize,
     /// The length and stride of each array that it is or lies in, outermost first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub arrays: Vec<(usize, usize)>,
-    /// Whether it is declared as a pointer or an `NvP64`.
+    /// Whether the field is declared as a pointer or an `NvP64`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pointer: bool,
 }
@@ -112,7 +112,7 @@ impl Table {
         }
     }
 
-    /// The same, to fill in.
+    /// Like [`entries`](Self::entries), for filling in.
     pub fn entries_mut(&mut self, kind: Kind) -> &mut BTreeMap<String, Entry> {
         match kind {
             Kind::Escape => &mut self.escapes,

@@ -14,19 +14,19 @@ pub struct Decision<'a> {
     pub request: Cow<'a, str>,
     /// The capabilities of which any one allows it. None does if it is unknown.
     pub needs: &'static [Capability],
-    /// What is to happen to it.
+    /// The verdict on the request.
     pub verdict: Verdict<'a>,
 }
 
-/// What is to happen to a request.
+/// The filter's decision on one of NVIDIA's ioctls.
 #[derive(Debug)]
 pub enum Verdict<'a> {
-    /// It never reaches the driver, and the caller gets this answer.
+    /// The request never reaches the driver, and the caller gets this answer.
     Deny(Denial, Answer),
     /// The worker runs this copy of it, which the caller can no longer change.
     Forward(Call<'a>),
-    /// It pins the caller's memory, so the caller's own thread runs it, once the clients that
-    /// this copy names are proven.
+    /// The request pins the caller's memory, so the caller's own thread runs it, once the clients
+    /// that this copy names are proven.
     InCaller(Call<'a>),
 }
 
@@ -34,25 +34,25 @@ pub enum Verdict<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Denial {
-    /// Any of these capabilities would allow it.
+    /// Any of these capabilities would allow the request.
     Lacks(&'static [Capability]),
-    /// No row has it.
+    /// No row of the policy has the request.
     Unknown,
-    /// Its row does not fit this driver's struct.
+    /// The request's row does not fit this driver's struct.
     Withheld,
-    /// It names a GPU outside the lease.
+    /// The request names a GPU outside the lease.
     ForeignGpu,
-    /// It names a client that no open file of the lease holds.
+    /// The request names a client that no open file of the lease holds.
     ForeignClient,
-    /// It cannot work over CUSE alone.
+    /// The request cannot work over CUSE alone.
     NeedsProfile,
-    /// Its size, or a length in it, is not one that the driver takes.
+    /// The request's size, or a length in it, is not one that the driver takes.
     Size,
-    /// It has this size, and the table, which was made from another release, has another.
+    /// The request has this size, and the table, which was made from another release, has another.
     UnlistedSize(usize),
     /// This field asks for something that cannot be forwarded.
     Field(&'static str),
-    /// It points to memory that the caller does not have.
+    /// The request points to memory that the caller does not have.
     Unreadable,
 }
 
@@ -91,7 +91,7 @@ pub enum Answer {
     Errno(i32),
     /// The ioctl succeeds, and leaves a status in the caller's struct.
     Status {
-        /// Where in the caller.
+        /// The status field's address in the caller.
         address: u64,
         /// One of NVIDIA's `NV_ERR_` codes.
         status: u32,

@@ -5,17 +5,17 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// Such as `550.163.01`.
+/// A driver's version, such as `550.163.01`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Version {
     numbers: Vec<u32>,
-    /// As NVIDIA writes it, with its leading zeros.
+    /// The version as NVIDIA writes it, with its leading zeros.
     text: String,
 }
 
 impl Version {
-    /// Its first number. Layouts seldom change within a branch.
+    /// The version's first number. Layouts seldom change within a branch.
     pub fn branch(&self) -> u32 {
         self.numbers[0]
     }

@@ -40,7 +40,7 @@ impl Row {
 pub(super) struct Table {
     /// Drivers number their own methods alike, so the header's driver picks the table.
     pub(super) driver: Option<u64>,
-    /// Of its methods' names.
+    /// The prefix of its methods' names.
     pub(super) prefix: &'static str,
     pub(super) rows: &'static [Row],
 }

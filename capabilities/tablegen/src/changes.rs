@@ -1,4 +1,4 @@
-//! What differs between two tables.
+//! Lists the differences between two tables.
 
 use std::collections::{BTreeMap, BTreeSet};
 

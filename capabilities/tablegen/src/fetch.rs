@@ -1,4 +1,4 @@
-//! From a driver's version to its table, by way of NVIDIA's tagged source.
+//! Makes a driver's table from its version, by way of NVIDIA's tagged source.
 
 use std::time::Duration;
 

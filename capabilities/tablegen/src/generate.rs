@@ -1,4 +1,4 @@
-//! From a driver's source to its table.
+//! Makes a driver's table from its source.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

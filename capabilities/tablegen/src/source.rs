@@ -1,4 +1,4 @@
-//! What a driver's source says that its types do not: which struct each request takes.
+//! Reads from a driver's source what its types do not say: which struct each request takes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use capabilities::nvidia::{self, Abi, Table, Version};
 
-/// Where cused looks for tables.
+/// The directory in which cused looks for tables.
 pub const DEFAULT_DIR: &str = "/etc/gpugate/nvidia";
 /// A table is about 80 KiB.
 const MAX_BYTES: usize = 8 << 20;
@@ -24,9 +24,9 @@ pub struct Store {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Unlisted {
-    /// None may.
+    /// No such release may.
     Refused,
-    /// Those that are later than a listed one.
+    /// The releases that are later than a listed one may.
     Later,
     /// Earlier ones too. These are betas, whose structs differ most.
     Any,
@@ -38,11 +38,11 @@ pub enum Unlisted {
 pub struct Choice {
     /// The version that it was made from.
     pub version: Version,
-    /// Its file, unless it is built in.
+    /// The table's file, unless it is built in.
     pub path: Option<PathBuf>,
-    /// Its figures.
+    /// The chosen table.
     pub table: Table,
-    /// Whether it lists the driver that it was chosen for.
+    /// Whether the table lists the driver that it was chosen for.
     pub is_listed: bool,
 }
 
@@ -66,7 +66,8 @@ impl Store {
         Ok(Self { dir: dir.to_owned(), tables })
     }
 
-    /// The same, but it leaves out each table that cannot be read or used, and gives the causes.
+    /// Like [`open`](Self::open), but leaves out each table that cannot be read or used, and gives
+    /// the causes.
     pub fn open_usable(dir: &Path) -> (Self, Vec<Error>) {
         let (mut tables, mut errors) = (Vec::new(), Vec::new());
         let files = Self::files(dir).map_err(|error| errors.push(error));

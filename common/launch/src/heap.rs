@@ -28,7 +28,7 @@ pub fn reserve(bytes: i32) {
     }
 }
 
-/// Gives what is free back to the kernel.
+/// Returns the heap's free memory to the kernel.
 pub fn trim() {
     // SAFETY: always sound.
     #[cfg(target_env = "gnu")]

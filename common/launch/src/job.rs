@@ -1,4 +1,5 @@
-//! The keeper, and the supervisor's handle on it.
+//! Runs a command below a keeper: a process that owns its namespaces, reaps its orphans, and cleans
+//! up even if the supervisor, which started both, is killed.
 
 use std::ffi::OsString;
 use std::fs::{self, File};

@@ -52,7 +52,7 @@ impl Detached {
             .with_context(|| format!("cannot bind {}", path.display()))
     }
 
-    /// The same, or `None` if there is nothing at `path`.
+    /// Like [`copy_of`](Self::copy_of), but gives `None` if there is nothing at `path`.
     pub fn copy_if_present(path: impl AsRef<Path>) -> Result<Option<Self>> {
         path.as_ref().exists().then(|| Self::copy_of(path)).transpose()
     }
@@ -80,7 +80,7 @@ impl Detached {
         self.attach(path)
     }
 
-    /// Makes it, and all below it, read-only.
+    /// Makes the mount, and all below it, read-only.
     pub fn read_only(self) -> Result<Self> {
         self.change(libc::MOUNT_ATTR_RDONLY, 0).context("cannot make a mount read-only")
     }

@@ -20,7 +20,7 @@ pub fn raise_file_limit() -> io::Result<()> {
     Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }
 
-/// Gives up all others for good, so that not even an exec brings them back.
+/// Drops every capability but `wanted` for good, so that not even an exec brings them back.
 pub fn keep_only(wanted: Set) -> io::Result<()> {
     let kept = wanted & capabilities(None)?.permitted;
     // By number, so as to include any that a later kernel adds.

@@ -79,7 +79,7 @@ impl Child {
         }
     }
 
-    /// Its status, if it has ended.
+    /// The child's exit status, if it has ended.
     pub fn try_wait(&self) -> Result<Option<u8>> {
         self.check(WaitOptions::NOHANG)
     }

@@ -19,12 +19,12 @@ impl Task {
         numbered(Path::new("/proc")).map(Self)
     }
 
-    /// One of its files.
+    /// The path of one of the process's files in `/proc`.
     pub fn path(self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.0).into()
     }
 
-    /// What that file holds, or nothing.
+    /// The text of one of the process's files, or an empty string if it cannot be read.
     pub fn text(self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
@@ -38,7 +38,7 @@ impl Task {
 
     /// A field of `stat` from the third on, by its number in proc(5).
     fn stat<T: std::str::FromStr>(self, number: usize) -> Option<T> {
-        // Its name, in brackets, may hold anything.
+        // The process's name, in brackets, may hold anything.
         self.text("stat").rsplit(')').next()?.split_whitespace().nth(number - 3)?.parse().ok()
     }
 
@@ -47,12 +47,12 @@ impl Task {
         self.stat(3)
     }
 
-    /// Its parent, if this namespace has that.
+    /// The process's parent, if that is in this pid namespace.
     pub fn parent(self) -> Option<Self> {
         self.stat(4).filter(|&pid| pid > 0).map(Self)
     }
 
-    /// When it started, in clock ticks since the boot.
+    /// When the process started, in clock ticks since the boot.
     pub fn started(self) -> Option<u64> {
         self.stat(22)
     }
@@ -77,7 +77,7 @@ impl Task {
         numbered(&self.path("fd"))
     }
 
-    /// What one of its links says, such as `fd/0`.
+    /// The target of one of the process's links, such as `fd/0`.
     pub fn link(self, name: &str) -> Option<String> {
         Some(fs::read_link(self.path(name)).ok()?.to_string_lossy().into_owned())
     }

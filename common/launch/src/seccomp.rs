@@ -19,14 +19,14 @@ const AUDIT_ARCH: u32 = 0xc000_00b7;
 /// x32 has x86-64's audit architecture, and numbers its calls from here.
 const X32_CALLS: u32 = 0x4000_0000;
 
-/// What happens to a call.
+/// The filter's answer to a system call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// It runs.
+    /// The call runs.
     Allow,
-    /// It fails with this error.
+    /// The call fails with this error.
     Refuse(Errno),
-    /// It waits for whoever holds the listener.
+    /// The call waits for whoever holds the listener.
     Notify,
 }
 
@@ -58,20 +58,20 @@ impl Rule {
         self
     }
 
-    /// Only where an `int` argument has this value. The kernel ignores its upper half, so a
-    /// caller could hide there from a test of all 64 bits.
+    /// Applies the rule only where an `int` argument has this value. The kernel ignores the
+    /// argument's upper half, so a caller could hide there from a test of all 64 bits.
     #[must_use]
     pub fn equal(self, argument: usize, value: u32) -> Self {
         self.masked(argument, u32::MAX, value)
     }
 
-    /// Only where the bits of an `int` argument under `mask` have this value.
+    /// Applies the rule only where the bits of an `int` argument under `mask` have this value.
     #[must_use]
     pub fn masked(self, argument: usize, mask: u32, value: u32) -> Self {
         self.test(argument, mask, BPF_JEQ, value)
     }
 
-    /// Only where an `int` argument has any of these bits.
+    /// Applies the rule only where an `int` argument has any of these bits.
     #[must_use]
     pub fn any_bit(self, argument: usize, bits: u32) -> Self {
         self.test(argument, u32::MAX, BPF_JSET, bits)
@@ -125,12 +125,12 @@ fn compile(rules: &[Rule], other_abis: Action) -> Vec<sock_filter> {
 pub struct Program(Vec<sock_filter>);
 
 impl Program {
-    /// As for [`install`].
+    /// Compiles the filter that [`install`] would install for the same arguments.
     pub fn new(rules: &[Rule], other_abis: Action) -> Self {
         Self(compile(rules, other_abis))
     }
 
-    /// Its instructions, as the kernel takes them.
+    /// The program's instructions, as the kernel takes them.
     pub fn to_bytes(&self) -> Vec<u8> {
         let bytes = |op: &sock_filter| {
             [&op.code.to_ne_bytes()[..], &[op.jt, op.jf], &op.k.to_ne_bytes()].concat()

@@ -22,7 +22,7 @@ pub fn spawn_self(program: &str, command: &str) -> Result<(Child, UnixStream)> {
     Ok((child.with_context(|| format!("cannot start `{program} {command}`"))?, ours))
 }
 
-/// That socket, in the helper.
+/// In a process that [`spawn_self`] has started: the socket to its parent.
 pub fn parent() -> Result<UnixStream> {
     Ok(std::io::stdin().as_fd().try_clone_to_owned()?.into())
 }

@@ -1,4 +1,4 @@
-//! What a daemon gives up before it serves, with or without systemd.
+//! Drops a daemon's capabilities and system calls before it serves, with or without systemd.
 
 use anyhow::{Context, Result};
 use launch::seccomp::{self, Action, Rule};
@@ -7,7 +7,7 @@ use rustix::thread::CapabilitySet;
 
 const FORBID: Action = Action::Refuse(Errno::EPERM);
 
-/// What CAP_SYS_ADMIN and CAP_SYS_PTRACE would allow, and no daemon needs.
+/// The calls that CAP_SYS_ADMIN and CAP_SYS_PTRACE would allow, and that no daemon needs.
 const FORBIDDEN: &[libc::c_long] = &[
     libc::SYS_add_key,
     libc::SYS_bpf,

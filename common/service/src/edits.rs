@@ -1,4 +1,4 @@
-//! What a runtime must add to a container.
+//! The nodes, mounts and variables that a runtime must add to a container.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,27 +13,27 @@ pub struct Edits {
     pub nodes: Vec<Node>,
     /// Recursive, read-only binds.
     pub mounts: Vec<Mount>,
-    /// Its environment.
+    /// The variables to set in the container's environment.
     pub env: BTreeMap<String, String>,
 }
 
 /// A character device.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
-    /// In the container.
+    /// The node's path in the container.
     pub path: PathBuf,
     /// A node with the same numbers.
     pub host_path: PathBuf,
-    /// Those numbers.
+    /// The device's major and minor.
     pub number: DeviceNumber,
 }
 
 /// A bind mount.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
-    /// In the container.
+    /// The mount point in the container.
     pub path: PathBuf,
-    /// What is bound there.
+    /// The file or directory on the host that is bound there.
     pub host_path: PathBuf,
 }
 

@@ -1,4 +1,4 @@
-//! What `sysfsd serve`, `cused serve` and their clients share. See `docs/services.md`.
+//! The code that `sysfsd serve`, `cused serve` and their clients share. See `docs/services.md`.
 
 mod children;
 pub mod config;

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 
 /// The buckets' upper bounds, in microseconds. Workers of earlier releases count by these too.
 const BOUNDS: [u64; 9] = [10, 30, 100, 300, 1_000, 10_000, 100_000, 1_000_000, u64::MAX];
-/// For a scraper to send its request, and again to take the reply.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a scraper may take to send its request, and again to take the reply.
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -39,7 +39,7 @@ impl Latency {
         result
     }
 
-    /// Its counts so far.
+    /// The histogram's counts so far.
     pub fn value(&self) -> Value {
         let bound = |bound| if bound == u64::MAX { f64::INFINITY } else { bound as f64 / 1e6 };
         let counts = self.buckets.iter().map(|count| count.load(Relaxed));
@@ -48,7 +48,7 @@ impl Latency {
     }
 }
 
-/// One figure.
+/// One value of a metric.
 #[derive(Debug)]
 pub enum Value {
     /// How many there are.
@@ -62,11 +62,11 @@ pub enum Value {
 /// Figures of one name and kind.
 #[derive(Debug)]
 pub struct Family {
-    /// Without `_total`.
+    /// The metric's name, without `_total`.
     pub name: &'static str,
-    /// What it counts.
+    /// The metric's help text.
     pub help: &'static str,
-    /// Each with its labels, whose values must need no escaping.
+    /// The metric's values, each with its labels. A label's value must need no escaping.
     pub values: Vec<(Vec<(&'static str, String)>, Value)>,
 }
 
@@ -112,9 +112,9 @@ pub fn serve(listener: &TcpListener, gather: impl Fn() -> Vec<Family>) {
 }
 
 /// A stream that fails once its time is up, however slowly its bytes come.
-struct Until<'a>(&'a TcpStream, Instant);
+struct DeadlineReader<'a>(&'a TcpStream, Instant);
 
-impl Read for Until<'_> {
+impl Read for DeadlineReader<'_> {
     fn read(&mut self, into: &mut [u8]) -> std::io::Result<usize> {
         self.0.set_read_timeout(Some(self.1.saturating_duration_since(Instant::now())))?;
         self.0.read(into)
@@ -122,7 +122,7 @@ impl Read for Until<'_> {
 }
 
 fn answer(mut stream: &TcpStream, gather: impl Fn() -> Vec<Family>) -> Result<()> {
-    let request = Until(stream, Instant::now() + PATIENCE).take(MAX_REQUEST_BYTES);
+    let request = DeadlineReader(stream, Instant::now() + SCRAPE_TIMEOUT).take(MAX_REQUEST_BYTES);
     let lines = BufReader::new(request).lines();
     let head: Vec<String> = lines
         .take_while(|line| !line.as_ref().is_ok_and(String::is_empty))
@@ -138,6 +138,6 @@ fn answer(mut stream: &TcpStream, gather: impl Fn() -> Vec<Family>) -> Result<()
     };
     let head =
         format!("Content-Type: {kind}\r\nContent-Length: {}\r\nConnection: close", body.len());
-    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(SCRAPE_TIMEOUT))?;
     Ok(stream.write_all(format!("HTTP/1.1 {status}\r\n{head}\r\n\r\n{body}").as_bytes())?)
 }

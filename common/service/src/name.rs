@@ -13,14 +13,14 @@ const MAX_LENGTH: usize = 63;
 pub struct Name(String);
 
 impl Name {
-    /// One that nobody can guess.
+    /// A name that nobody can guess.
     pub fn random() -> std::io::Result<Self> {
         let mut bytes = [0; 8];
         rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
         Ok(Self(format!("{:016x}", u64::from_ne_bytes(bytes))))
     }
 
-    /// Its text.
+    /// The name's text.
     pub fn as_str(&self) -> &str {
         &self.0
     }

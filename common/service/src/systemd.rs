@@ -14,7 +14,7 @@ use sd_notify::NotifyState;
 
 use crate::records;
 
-/// What the daemon's last process left in the store, by name.
+/// The descriptors that the daemon's last process left in systemd's fd store, by name.
 #[derive(Debug)]
 pub struct Inherited(HashMap<String, OwnedFd>);
 
@@ -45,7 +45,7 @@ impl Inherited {
         Ok(Self(fds))
     }
 
-    /// One of them.
+    /// Takes the inherited descriptor that has this name.
     pub fn take(&mut self, name: &str) -> Option<OwnedFd> {
         self.0.remove(name)
     }
@@ -88,7 +88,7 @@ pub fn keep(name: &str, fd: BorrowedFd<'_>) -> Result<()> {
         .context("cannot add to systemd's fd store")
 }
 
-/// The reverse.
+/// Removes a descriptor from systemd's fd store.
 pub fn forget(name: &str) {
     // One that stays is dropped at the next start.
     let _ = sd_notify::notify(&[NotifyState::FdStoreRemove, NotifyState::FdName(name)]);

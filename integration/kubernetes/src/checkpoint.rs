@@ -16,7 +16,8 @@ use crate::allocator::Grant;
 use crate::api::Allocation;
 
 const FILE: &str = "kubelet_internal_checkpoint";
-/// Before a grant's name, as the key of an annotation. kubelet merges a container's annotations.
+/// The prefix of the annotation that names a grant. The name is in the key, as kubelet merges a
+/// container's annotations.
 const MARK: &str = "grant.gpugate.io/";
 
 /// Has a reply name its grant, so that the checkpoint does.
@@ -48,7 +49,8 @@ struct Document {
 
 #[derive(Deserialize)]
 struct Data {
-    /// It may be null, but not missing: a layout that we do not know must not pass for no pods.
+    /// The list may be null, but not missing: a layout that we do not know must not pass for no
+    /// pods.
     #[serde(rename = "PodDeviceEntries", deserialize_with = "Option::deserialize")]
     entries: Option<Vec<RawEntry>>,
 }

@@ -1,4 +1,4 @@
-//! What all resources share: the daemons, the stock, and the lists that kubelet watches.
+//! The state that all resources share: the daemons, the stock, and the lists that kubelet watches.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -25,7 +25,7 @@ pub(crate) struct Node {
     pub(crate) daemons: Daemons,
     /// Each resource's offers, as kubelet last heard them.
     pub(crate) lists: Vec<watch::Sender<Vec<Offer>>>,
-    /// Held from the check of an allocation until its grant exists.
+    /// This lock is held from the check of an allocation until its grant exists.
     state: Mutex<State>,
 }
 

@@ -1,4 +1,4 @@
-//! From the allocator's and the daemons' plain types to kubelet's protobuf messages.
+//! Translates the allocator's and the daemons' plain types into kubelet's protobuf messages.
 
 use std::path::Path;
 

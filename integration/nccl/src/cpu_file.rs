@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use roxmltree::{Document, Node};
 use topology::{Arch, Cpu};
 
-/// For a source that does not say: Sapphire Rapids.
+/// The CPU of a source that names none: Sapphire Rapids.
 const FAMILY_AND_MODEL: (u32, u16) = (6, 143);
 
 fn attributes(cpu: Option<&Cpu>) -> [(&'static str, String); 4] {

@@ -1,10 +1,10 @@
 //! Real NCCL on a pretend machine.
 //!
 //! ```text
-//! find (the archive) -> link (with the stand-ins) -> Trial (its inputs) -> Outcome
+//! find (the archive) -> link (with the stubs) -> NcclRun (its inputs) -> Outcome
 //! ```
 //!
-//! The caller runs the trial's command with the machine's view as `/sys`.
+//! The caller starts the run's command with the machine's view as `/sys`.
 
 #![forbid(unsafe_code)]
 
@@ -13,9 +13,11 @@ mod find;
 mod link;
 mod log;
 mod outcome;
-mod trial;
+mod run;
 
 pub use find::find;
 pub use link::link;
 pub use outcome::{Channel, Graph, Outcome, Rank, Route};
-pub use trial::Trial;
+pub use run::NcclRun;
+#[doc(hidden)]
+pub use run::NcclRun as Trial;

@@ -1,4 +1,4 @@
-//! Links the archive against the stand-ins, once for each archive.
+//! Links NCCL's archive against the stubs, once for each archive.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -12,7 +12,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail};
 
 macro_rules! sources {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../stand-ins/", $name)))),*] };
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../stubs/", $name)))),*] };
 }
 
 const SOURCES: [(&str, &str); 10] = sources![
@@ -42,7 +42,8 @@ const FLAGS: &[&str] = &[
     "-lm",
 ];
 
-/// Gives the program, from the user's cache if it is there.
+/// Links the archive, or finds the linked program in the user's cache, and gives the program's
+/// path.
 pub fn link(archive: &Path) -> Result<PathBuf> {
     let cache = cache()?;
     let file =
@@ -63,7 +64,7 @@ pub fn link(archive: &Path) -> Result<PathBuf> {
     let lock = File::create(cache.join("lock")).with_context(fail)?;
     lock.lock().with_context(fail)?;
     if !program.is_file() {
-        tracing::info!("linking {} against the stand-ins; this is done once", archive.display());
+        tracing::info!("linking {} against the stubs; this is done once", archive.display());
         // Under one name, so that the next link clears what an interrupted one left.
         let work = cache.join("linking");
         let _ = fs::remove_dir_all(&work);

@@ -1,4 +1,4 @@
-//! What only NCCL's log tells.
+//! Reads the facts that only NCCL's log has.
 
 use std::collections::BTreeMap;
 
@@ -40,7 +40,7 @@ pub(crate) fn paths(log: &str) -> BTreeMap<(End, End), (String, f64)> {
     paths
 }
 
-/// What follows `start` in the first message that has it.
+/// The text after `start` in the first message that has it.
 pub(crate) fn after<'a>(log: &'a str, start: &str) -> Option<&'a str> {
     messages(log).find_map(|message| message.strip_prefix(start))
 }

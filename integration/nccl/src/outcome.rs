@@ -1,4 +1,4 @@
-//! What NCCL made of the machine, from its two dumps and its log.
+//! The rings, trees and paths that NCCL chose, read from its two dumps and its log.
 
 use std::collections::BTreeMap;
 
@@ -30,7 +30,7 @@ pub struct Outcome {
     pub graphs: Vec<Graph>,
     /// The first node's GPUs.
     pub gpus: Vec<Rank>,
-    /// What NCCL warned of.
+    /// NCCL's warnings.
     pub warnings: Vec<String>,
 }
 
@@ -48,11 +48,11 @@ pub struct Graph {
     pub path_within: String,
     /// The worst path to a NIC.
     pub path_between: String,
-    /// Its channels.
+    /// The graph's channels.
     pub channels: Vec<Channel>,
 }
 
-/// One way through a node.
+/// One channel's way through a node.
 #[derive(Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Channel {
@@ -68,15 +68,15 @@ pub struct Channel {
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Rank {
-    /// As in `GPU0`.
+    /// The GPU's name in reports, such as `GPU0`.
     pub name: String,
-    /// Its function.
+    /// The GPU's PCI function.
     pub bus_id: BusId,
     /// The NICs that NCCL counts as its own: the fastest, and of those the nearest.
     pub nics: Vec<Route>,
-    /// To each other GPU.
+    /// The route to each other GPU.
     pub to_gpus: Vec<Route>,
-    /// To each NIC.
+    /// The route to each NIC.
     pub to_nics: Vec<Route>,
 }
 
@@ -86,9 +86,9 @@ pub struct Rank {
 pub struct Route {
     /// The GPU or NIC at its end.
     pub to: String,
-    /// Its type, such as `PIX`.
+    /// The route's type, such as `PIX`.
     pub path: String,
-    /// Its bandwidth in GB/s.
+    /// The route's bandwidth in GB/s.
     pub gigabytes: f64,
 }
 

@@ -1,4 +1,4 @@
-//! `sysfsd diff`.
+//! `sysfsd diff`: the differences between two machines.
 
 use std::path::{Path, PathBuf};
 

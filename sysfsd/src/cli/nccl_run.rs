@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use launch::mounts::{self, Detached};
 use launch::{Job, Sandbox};
-use nccl::{Outcome, Trial};
+use nccl::{NcclRun, Outcome};
 use serde::Serialize;
 use topology::survey::Survey;
 use topology::{Finding, Machine};
@@ -57,21 +57,20 @@ pub(super) fn run(source: &Path, machine: Machine, options: &Options) -> Result<
     let survey = Survey::of(&machine.snapshot, false);
     let mut findings = machine.check_as_served(&survey);
     check::allow_for_topo_file(&mut findings, &survey);
-    let trial = Trial::new(&survey, options.nodes, options.timeout)
+    let run = NcclRun::new(&survey, options.nodes, options.timeout)
         .with_context(|| source.display().to_string())?;
     let program = nccl::link(&nccl::find(options.nccl.as_deref())?)?;
 
     mounts::gain_right_to_mount()?;
     let (mounts, server) = View::new(machine).connect()?;
-    let (job, server) =
-        Job::start(&trial.argv(&program), &Cluster { mounts, trial: &trial }, server)?;
+    let (job, server) = Job::start(&run.argv(&program), &Cluster { mounts, run: &run }, server)?;
     let _sessions = server.start()?;
     let status = std::thread::scope(|scope| {
         let (running, ended) = mpsc::channel::<()>();
-        let (trial, start) = (&trial, Instant::now());
+        let (run, start) = (&run, Instant::now());
         scope.spawn(move || {
             while ended.recv_timeout(PROGRESS_EVERY) == Err(RecvTimeoutError::Timeout) {
-                tracing::info!("{} s: {}", start.elapsed().as_secs(), trial.progress());
+                tracing::info!("{} s: {}", start.elapsed().as_secs(), run.progress());
             }
         });
         let status = job.wait();
@@ -80,15 +79,15 @@ pub(super) fn run(source: &Path, machine: Machine, options: &Options) -> Result<
     })?;
 
     // A run that failed may still have left what explains it.
-    let log = trial.log();
+    let log = run.log();
     let is_verbose = std::env::var("NCCL_DEBUG")
         .is_ok_and(|level| ["INFO", "TRACE"].contains(&level.to_uppercase().as_str()));
     if is_verbose && options.log.is_none() {
         log.lines().for_each(|line| tracing::info!("{line}"));
     }
     let files = [
-        (&options.topo_out, trial.topology()),
-        (&options.graph_out, trial.graph()),
+        (&options.topo_out, run.topology()),
+        (&options.graph_out, run.graph()),
         (&options.log, Some(log)),
     ];
     for (file, text) in files {
@@ -99,10 +98,10 @@ pub(super) fn run(source: &Path, machine: Machine, options: &Options) -> Result<
     if status > 128 {
         return Ok(status);
     }
-    let outcome = trial.outcome(status).inspect_err(|_| {
+    let outcome = run.outcome(status).inspect_err(|_| {
         findings.iter().for_each(|finding| tracing::warn!("{}: {}", finding.code, finding.cause));
     })?;
-    let assumed = [survey.assumed, trial.assumed.clone()].concat();
+    let assumed = [survey.assumed, run.assumed.clone()].concat();
     report::print(&match options.json {
         true => {
             report::json(&Report { outcome: &outcome, findings: &findings, assumed: &assumed })?
@@ -115,7 +114,7 @@ pub(super) fn run(source: &Path, machine: Machine, options: &Options) -> Result<
 /// The pretend nodes talk over a loopback, and share a `/dev/shm`, that are theirs alone.
 struct Cluster<'a> {
     mounts: Mounts,
-    trial: &'a Trial,
+    run: &'a NcclRun,
 }
 
 impl Sandbox for Cluster<'_> {
@@ -127,7 +126,7 @@ impl Sandbox for Cluster<'_> {
             Detached::tmpfs()?.attach("/dev/shm")?;
         }
         launch::network::enter_private_namespace()?;
-        self.trial.prepare(command);
+        self.run.prepare(command);
         Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! What NVML knows of this machine's GPUs and sysfs does not.
+//! Asks NVML for the facts about this machine's GPUs that sysfs lacks.
 
 use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;

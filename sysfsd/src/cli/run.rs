@@ -19,17 +19,17 @@ pub(super) fn run(view: View, command: &[OsString]) -> Result<u8> {
     let nodes = readers::node_names(view.tree());
     mounts::gain_right_to_mount()?;
     let (mounts, server) = view.connect()?;
-    let (job, server) = Job::start(command, &Surroundings { mounts, nodes }, server)?;
+    let (job, server) = Job::start(command, &ViewSandbox { mounts, nodes }, server)?;
     let _sessions = server.start()?;
     job.wait()
 }
 
-struct Surroundings {
+struct ViewSandbox {
     mounts: Mounts,
     nodes: Vec<String>,
 }
 
-impl Sandbox for Surroundings {
+impl Sandbox for ViewSandbox {
     const PID_NAMESPACE: bool = false;
 
     fn enter(&self, command: &mut Command) -> Result<()> {
@@ -39,7 +39,7 @@ impl Sandbox for Surroundings {
     }
 }
 
-impl Surroundings {
+impl ViewSandbox {
     /// libibverbs lists a device only if its node exists. This host's devices get their real
     /// nodes; another machine's get empty files.
     fn cover_infiniband(&self) -> Result<()> {

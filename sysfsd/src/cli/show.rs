@@ -1,4 +1,4 @@
-//! `sysfsd show`.
+//! `sysfsd show`: a machine's PCI tree and paths, as text, JSON or a picture.
 
 use std::path::{Path, PathBuf};
 

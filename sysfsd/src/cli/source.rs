@@ -1,4 +1,4 @@
-//! From the command line's SOURCE and flags to a machine.
+//! Loads the machine that the command line's SOURCE and flags name.
 
 use std::path::Path;
 
@@ -67,12 +67,12 @@ impl Changes {
         Self { devices: Devices { all_pci, ..Devices::default() }, what_if: WhatIf::default() }
     }
 
-    /// For serving, which needs nothing from NVML.
+    /// Loads a machine for serving, which needs nothing from NVML.
     pub(super) fn load(&self, source: &Path) -> Result<Machine> {
         load(source, self, &[])
     }
 
-    /// With what NVML knows of the source's GPUs, if they are this machine's.
+    /// Loads a machine with what NVML knows of its GPUs, if they are this host's.
     pub(super) fn examine(&self, source: &Path) -> Result<Machine> {
         load(source, self, &if is_own_sys(source) { nvml::gpus() } else { Vec::new() })
     }

@@ -11,9 +11,10 @@ use service::wire;
 
 use crate::fs::Mounts;
 
-/// It comes with the cached filesystem, and then one for each of `parts`.
+/// The message to the mounting process. It brings the cached filesystem's descriptor, and then one
+/// for each of `parts`.
 #[derive(Serialize, Deserialize)]
-struct Order {
+struct MountOrder {
     dir: PathBuf,
     parts: Vec<Vec<String>>,
     is_this_host: bool,
@@ -23,7 +24,7 @@ pub(super) fn attach(mounts: &Mounts, dir: &Path) -> Result<()> {
     let (mut child, socket) = service::spawn_self("sysfsd", "assemble")?;
     let (filesystems, parts): (Vec<_>, _) =
         mounts.parts.iter().map(|(mount, paths)| (mount.as_fd(), paths.clone())).unzip();
-    let order = Order { dir: dir.to_owned(), parts, is_this_host: mounts.is_this_host };
+    let order = MountOrder { dir: dir.to_owned(), parts, is_this_host: mounts.is_this_host };
     let sent = wire::send(&socket, &order, &[&[mounts.cached.as_fd()], &filesystems[..]].concat());
     let reply = sent.and_then(|()| wire::receive::<Result<(), String>>(&socket));
     drop(socket);
@@ -31,10 +32,10 @@ pub(super) fn attach(mounts: &Mounts, dir: &Path) -> Result<()> {
     reply?.context("the process that mounts has ended")?.0.map_err(|cause| anyhow!(cause))
 }
 
-/// That process, which takes its order from standard input.
+/// The body of `sysfsd assemble`, the mounting process, which takes its order from standard input.
 pub fn assemble() -> Result<u8> {
     let socket = service::parent()?;
-    let (order, fds) = wire::receive::<Order>(&socket)?.context("no order came")?;
+    let (order, fds) = wire::receive::<MountOrder>(&socket)?.context("no order came")?;
     let mut fds = fds.into_iter().map(Detached::from);
     let cached = fds.next().context("no filesystem came")?;
     let mut mounts =

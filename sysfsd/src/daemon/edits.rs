@@ -1,4 +1,4 @@
-//! What gives a mounted view to a container.
+//! The mounts, nodes and variables that give a mounted view to a container.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};

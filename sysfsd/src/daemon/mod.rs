@@ -19,7 +19,7 @@ use service::systemd::{self, Inherited};
 pub use self::assemble::assemble;
 use self::views::Views;
 
-/// To mount, and to find and enter a reader's network namespace.
+/// The daemon needs these to mount, and to find and enter a reader's network namespace.
 const CAPABILITIES: CapabilitySet = CapabilitySet::SYS_ADMIN.union(CapabilitySet::SYS_PTRACE);
 
 /// Fails if the configuration names a source that cannot be served.

@@ -28,7 +28,7 @@ use crate::fs::{Filesystem, Readers, Server};
 struct Record {
     created: u64,
     labels: Labels,
-    /// Whether it is of this host.
+    /// Whether the snapshot is of this host.
     live: bool,
     /// Whether a container gets nodes along with it, as it does without cused.
     nodes: bool,

@@ -13,7 +13,8 @@ use nix::sched::{CloneFlags, setns};
 use service::lock;
 use topology::LiveSysfs;
 
-/// By the namespace's inode number, which is its own only while the file is held.
+/// Each namespace's sysfs, by the namespace's inode number. That number is its own only while the
+/// file is held.
 #[derive(Debug, Default)]
 pub(crate) struct Namespaces(Mutex<HashMap<u64, (File, Arc<LiveSysfs>)>>);
 

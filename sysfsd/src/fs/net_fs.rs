@@ -14,12 +14,13 @@ use topology::netdevs::{Entry, Netdevs};
 use topology::{InodeNumber, Tree};
 
 use super::values::{Values, reply_with_part};
-use super::view_fs::{self, FOR_GOOD, PAGE, Readers};
+use super::view_fs::{self, CACHE_FOREVER, PAGE, Readers};
 
 pub(crate) struct NetFs {
     tree: Arc<Tree>,
     readers: Arc<Readers>,
-    /// Of the inodes that the kernel holds. Those that it got from an earlier process are missing.
+    /// The paths of the inodes that the kernel holds. Those that it got from an earlier process are
+    /// missing.
     paths: Mutex<HashMap<INodeNo, String>>,
     values: Values,
 }
@@ -75,7 +76,9 @@ impl Filesystem for NetFs {
             Some(attributes)
         });
         match found {
-            Some(found) => reply.entry_with_ttls(&FOR_GOOD, &Duration::ZERO, &found, Generation(0)),
+            Some(found) => {
+                reply.entry_with_ttls(&CACHE_FOREVER, &Duration::ZERO, &found, Generation(0))
+            }
             None => reply.error(Errno::ENOENT),
         }
     }
@@ -87,7 +90,7 @@ impl Filesystem for NetFs {
     fn getattr(&self, request: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         match self.at(request, inode, |netdevs, path| Some(attributes(path, &netdevs.find(path)?)))
         {
-            Some(found) => reply.attr(&FOR_GOOD, &found),
+            Some(found) => reply.attr(&CACHE_FOREVER, &found),
             None => reply.error(Errno::ENOENT),
         }
     }

@@ -1,4 +1,4 @@
-//! What the usual readers need before they believe a view.
+//! The nodes, variables and seccomp rule that libibverbs, libudev and hwloc need to believe a view.
 
 use std::process::Command;
 

@@ -1,4 +1,5 @@
-//! What each open live file last read from its start, so that reading on is never torn.
+//! Keeps the value that each open live file last read from its start, so that reading on is never
+//! torn.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
@@ -9,7 +10,7 @@ use fuser::{Errno, FileHandle, FopenFlags, ReplyData, ReplyOpen};
 use service::lock;
 use topology::Value;
 
-/// For each filesystem.
+/// The limit on open live files, for each filesystem.
 const MAX_OPENS: usize = 4096;
 
 pub(crate) struct Values {
@@ -37,7 +38,7 @@ impl Values {
         reply.opened(handle, FopenFlags::FOPEN_DIRECT_IO);
     }
 
-    /// As in sysfs, reading from the start again gives a fresh value.
+    /// A file's value. As in sysfs, reading from the start again gives a fresh one.
     pub(crate) fn get(
         &self,
         handle: FileHandle,

@@ -1,4 +1,4 @@
-//! From a machine to mounts.
+//! Turns a machine into FUSE connections and their mounts.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -35,7 +35,7 @@ impl View {
         Self { tree: Arc::new(Tree::render(machine.snapshot)), live: machine.live }
     }
 
-    /// What it serves.
+    /// The files that the view serves.
     pub fn tree(&self) -> &Tree {
         &self.tree
     }
@@ -135,7 +135,7 @@ impl Server {
 #[derive(Debug)]
 pub struct Mounts {
     pub(crate) cached: Detached,
-    /// Each has these of its directories bound over the cached one's.
+    /// The other filesystems, each with its directories that are bound over the cached one's.
     pub(crate) parts: Vec<(Detached, Vec<String>)>,
     pub(crate) is_this_host: bool,
 }
@@ -161,7 +161,8 @@ impl Mounts {
         bound.iter().try_for_each(|(mount, path)| mount.attach(path))
     }
 
-    /// The same in any namespace: it is put together aside, so that nobody sees a part of it.
+    /// Like [`attach`](Self::attach), but safe in any namespace: the view is put together aside, so
+    /// that nobody sees a part of it.
     pub fn attach_at_once(&self, dir: &Path) -> Result<()> {
         let assemble = || {
             mounts::enter_private_namespace()?;

@@ -18,13 +18,14 @@ use topology::{Content, Inode, InodeNumber, LiveSysfs, Tree, Value};
 use super::namespaces::Namespaces;
 use super::values::{Values, reply_with_part};
 
-pub(crate) const FOR_GOOD: Duration = Duration::from_secs(u32::MAX as u64);
+pub(crate) const CACHE_FOREVER: Duration = Duration::from_secs(u32::MAX as u64);
 /// Every inode's time, 2020-01-01. libibverbs takes a changed mtime for a new device.
 const TIMESTAMP: Duration = Duration::from_secs(1_577_836_800);
-/// What sysfs claims as the size of a file that it has not read yet.
+/// The size that sysfs claims for a file that it has not read yet.
 pub(crate) const PAGE: u32 = 4096;
 
-/// What a daemon's filesystems share, whose readers are in network namespaces of their own.
+/// The state that a daemon's filesystems share, as their readers are in network namespaces of their
+/// own.
 #[derive(Debug, Default)]
 pub(crate) struct Readers {
     pub(crate) namespaces: Namespaces,
@@ -161,12 +162,12 @@ impl Filesystem for ViewFs {
             (None, Some(parent)) => FileAttr { ino: INodeNo(0), ..self.attributes(parent) },
             (None, None) => return reply.error(Errno::ENOENT),
         };
-        reply.entry(&FOR_GOOD, &attributes, Generation(0));
+        reply.entry(&CACHE_FOREVER, &attributes, Generation(0));
     }
 
     fn getattr(&self, _: &Request, number: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         match self.inode(number) {
-            Some(inode) => reply.attr(&FOR_GOOD, &self.attributes(inode)),
+            Some(inode) => reply.attr(&CACHE_FOREVER, &self.attributes(inode)),
             None => reply.error(Errno::ENOENT),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use topology::survey::{Device, Nic, NumaNode, Path, Seat, Survey};
+use topology::survey::{Device, Nic, NumaNode, Path, Placement, Survey};
 
 use super::{Page, count};
 
@@ -18,7 +18,7 @@ pub(super) fn summary(survey: &Survey) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-/// Its name, and what it has.
+/// A NUMA node's name, and a line about its CPUs and memory.
 pub(super) fn node_title(node: &NumaNode) -> (String, String) {
     let memory = node.memory_gib.map(|gib| format!(", {gib} GiB")).unwrap_or_default();
     match node.id {
@@ -28,7 +28,7 @@ pub(super) fn node_title(node: &NumaNode) -> (String, String) {
     }
 }
 
-pub(super) fn link(seat: &Seat) -> String {
+pub(super) fn link(seat: &Placement) -> String {
     match (seat.link, seat.degraded_link) {
         (Some(link), Some(now)) => format!("{now} (of {link})"),
         (Some(link), None) => link.to_string(),
@@ -101,7 +101,7 @@ impl Page {
         header.extend(gpus.iter().map(|gpu| gpu.name.clone()));
         header.extend(["NUMA", "CPUs"].map(str::to_owned));
         let mut rows = vec![header];
-        let node = |seat: Option<&Seat>| {
+        let node = |seat: Option<&Placement>| {
             seat.and_then(|seat| seat.numa_node).map_or("-".to_owned(), |node| node.to_string())
         };
         for gpu in gpus {

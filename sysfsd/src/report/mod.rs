@@ -1,4 +1,4 @@
-//! What the commands print.
+//! The text, JSON and pictures that the commands print.
 
 pub(crate) mod findings;
 pub(crate) mod graphs;

@@ -1,4 +1,4 @@
-//! What changed between two machines.
+//! Lists the differences between two machines.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,13 +7,13 @@ use serde::Serialize;
 use crate::analysis::survey::{Device, GpuEntry, Nic, NumaNode, Survey};
 use crate::model::snapshot::Snapshot;
 
-/// One difference.
+/// One difference between two machines.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Change {
     /// A device, a NUMA node, or the machine.
     pub subject: String,
-    /// What about it differs. Absent if the whole subject came or went.
+    /// The property that differs. Absent if the whole subject came or went.
     pub property: Option<String>,
     /// Absent for what is new.
     pub before: Option<String>,
@@ -21,15 +21,15 @@ pub struct Change {
     pub after: Option<String>,
 }
 
-/// What is compared of one subject.
+/// The properties that are compared of one subject.
 #[derive(Default)]
-struct Sheet {
+struct Properties {
     title: String,
     summary: String,
     properties: BTreeMap<String, String>,
 }
 
-impl Sheet {
+impl Properties {
     fn set(&mut self, property: impl Into<String>, value: Option<impl ToString>) {
         self.properties.extend(value.map(|value| (property.into(), value.to_string())));
     }
@@ -73,9 +73,9 @@ pub fn diff(before: &Snapshot, after: &Snapshot, all_pci: bool, identities: bool
     changes
 }
 
-fn sheets(snapshot: &Snapshot, all_pci: bool, identities: bool) -> BTreeMap<Key, Sheet> {
+fn sheets(snapshot: &Snapshot, all_pci: bool, identities: bool) -> BTreeMap<Key, Properties> {
     let survey = Survey::of(snapshot, all_pci);
-    let mut machine = Sheet { title: "machine".to_owned(), ..Sheet::default() };
+    let mut machine = Properties { title: "machine".to_owned(), ..Properties::default() };
     machine.set("product", survey.product.as_ref());
     machine.set("CPU", survey.cpu.as_ref());
     machine.set("NVIDIA driver", snapshot.sys.text("module/nvidia/version"));
@@ -94,28 +94,28 @@ fn sheets(snapshot: &Snapshot, all_pci: bool, identities: bool) -> BTreeMap<Key,
     }
     for nic in &survey.nics {
         let key = nic.bus_id.map_or_else(|| Key::Virtual(nic.name.clone()), Key::Function);
-        let new = || Sheet {
+        let new = || Properties {
             title: nic.name.clone(),
             summary: "virtual RDMA device".into(),
-            ..Sheet::default()
+            ..Properties::default()
         };
         add_nic(sheets.entry(key).or_insert_with(new), nic, identities);
     }
     sheets
 }
 
-fn node_sheet(id: u32, node: &NumaNode) -> Sheet {
+fn node_sheet(id: u32, node: &NumaNode) -> Properties {
     let (title, summary) = (format!("NUMA node {id}"), format!("CPUs {}", node.cpus));
-    let mut sheet = Sheet { title, summary, ..Sheet::default() };
+    let mut sheet = Properties { title, summary, ..Properties::default() };
     sheet.set("CPUs", Some(&node.cpus));
     sheet.set("memory", node.memory_gib.map(|gib| format!("{gib} GiB")));
     sheet
 }
 
-fn device_sheet(snapshot: &Snapshot, device: &Device, switch: Option<&Device>) -> Sheet {
+fn device_sheet(snapshot: &Snapshot, device: &Device, switch: Option<&Device>) -> Properties {
     let Device { bus_id, seat, names, .. } = device;
     let title = names.first().map_or(bus_id.to_string(), |name| format!("{bus_id} {name}"));
-    let mut sheet = Sheet { title, summary: seat.product.clone(), ..Sheet::default() };
+    let mut sheet = Properties { title, summary: seat.product.clone(), ..Properties::default() };
     sheet.set("product", Some(format!("{} [{}]", seat.product, seat.pci_id)));
     sheet.set("names", Some(names.join(" ")).filter(|names| !names.is_empty()));
     sheet.set("NUMA node", seat.numa_node);
@@ -127,7 +127,7 @@ fn device_sheet(snapshot: &Snapshot, device: &Device, switch: Option<&Device>) -
     sheet
 }
 
-fn add_gpu(sheet: &mut Sheet, entry: &GpuEntry, survey: &Survey, identities: bool) {
+fn add_gpu(sheet: &mut Properties, entry: &GpuEntry, survey: &Survey, identities: bool) {
     let gpu = &entry.gpu;
     sheet.set("compute capability", gpu.compute_capability);
     sheet.set("GPUDirect", gpu.gpudirect);
@@ -143,7 +143,7 @@ fn add_gpu(sheet: &mut Sheet, entry: &GpuEntry, survey: &Survey, identities: boo
     sheet.set("nearest NICs", nearest);
 }
 
-fn add_nic(sheet: &mut Sheet, nic: &Nic, identities: bool) {
+fn add_nic(sheet: &mut Properties, nic: &Nic, identities: bool) {
     // A function seldom has a second ibdev.
     let prefix = if sheet.properties.contains_key("port 1") {
         format!("{} ", nic.name)

@@ -13,9 +13,9 @@ use crate::model::sysfs::{Kind, Sysfs};
 /// How much of a directory to copy.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reach {
-    /// Its own files and links.
+    /// The directory's own files and links.
     Files,
-    /// Those and its groups of attributes, but no device below it.
+    /// Its files, links and groups of attributes, but no device below it.
     Device,
     All,
 }

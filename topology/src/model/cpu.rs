@@ -1,4 +1,4 @@
-//! Which processor a machine has. NCCL takes the speed between sockets from it.
+//! A machine's processor. NCCL takes the speed between sockets from it.
 
 use std::fmt;
 
@@ -67,15 +67,15 @@ impl From<Arch> for String {
 #[serde(deny_unknown_fields, default)]
 #[non_exhaustive]
 pub struct Cpu {
-    /// Its instruction set.
+    /// The processor's instruction set.
     pub arch: Arch,
     /// On x86, such as `GenuineIntel`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vendor: Option<String>,
-    /// On x86.
+    /// CPUID's family, on x86.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub family: Option<u16>,
-    /// On x86.
+    /// CPUID's model, on x86.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<u16>,
     /// The product's name.

@@ -59,12 +59,12 @@ fn mask(cpus: &CpuSet, total: u32) -> Vec<u8> {
 
 /// A set as its two files spell it.
 #[derive(Clone)]
-pub(crate) struct Spelled {
+pub(crate) struct CpuSetText {
     mask: Vec<u8>,
     list: Vec<u8>,
 }
 
-impl Spelled {
+impl CpuSetText {
     pub(crate) fn new(cpus: &CpuSet, total: u32) -> Self {
         Self { mask: mask(cpus, total), list: (list(cpus) + "\n").into_bytes() }
     }
@@ -87,7 +87,7 @@ fn a_set_is_spelled_as_the_kernel_does() {
         (&[2, 30, 31, 32, 64], 65, "1,00000001,c0000004\n", "2,30-32,64\n"),
     ] {
         let set = CpuSet::from_iter(cpus.iter().copied());
-        let spelled = Spelled::new(&set, total);
+        let spelled = CpuSetText::new(&set, total);
         assert_eq!((spelled.mask, spelled.list), (mask.into(), list.into()));
         assert_eq!(parse_mask(mask), Ok(set));
     }

@@ -1,4 +1,4 @@
-//! What is known of a GPU beyond its PCI function.
+//! The facts about a GPU that its PCI function does not show.
 
 use std::fmt;
 
@@ -6,17 +6,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::ids::{BusId, Minor};
 
-/// What is known of a GPU beyond its PCI function.
+/// The facts about a GPU that its PCI function does not show.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Gpu {
-    /// Its PCI function.
+    /// The GPU's PCI function.
     pub bus_id: BusId,
     /// Absent for a GPU that NVIDIA's driver does not own, beside others that it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub minor: Option<Minor>,
-    /// As nvidia-smi prints it.
+    /// The GPU's UUID, as nvidia-smi prints it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uuid: Option<String>,
     /// The product's name.
@@ -25,10 +25,10 @@ pub struct Gpu {
     /// Absent for other vendors' GPUs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub compute_capability: Option<ComputeCapability>,
-    /// Its NVLinks that are up. Absent means unknown, and empty means none.
+    /// The GPU's NVLinks that are up. Absent means unknown, and empty means none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nvlinks: Option<Vec<NvLinks>>,
-    /// Its links to a Grace CPU.
+    /// The GPU's links to a Grace CPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub c2c: Option<C2c>,
     /// Whether a NIC can reach its memory. Absent means as its model usually does.
@@ -51,7 +51,7 @@ impl Gpu {
         }
     }
 
-    /// What reports call it: `GPU` and its minor, or else its bus id.
+    /// The GPU's name in reports: `GPU` and its minor, or else its bus id.
     pub fn name(&self) -> String {
         self.minor.map_or(self.bus_id.to_string(), |minor| format!("GPU{}", minor.0))
     }
@@ -138,7 +138,7 @@ pub struct NvLinks {
     /// The GPU at the other end. Without one, they lead to NVSwitches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<BusId>,
-    /// How many.
+    /// The number of links.
     pub count: u16,
 }
 
@@ -146,8 +146,8 @@ pub struct NvLinks {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct C2c {
-    /// How many links.
+    /// The number of links.
     pub count: u32,
-    /// MB/s of each.
+    /// Each link's bandwidth in MB/s.
     pub megabytes: u32,
 }

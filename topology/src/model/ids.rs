@@ -43,7 +43,7 @@ pub(crate) fn parse_hex(digits: &str) -> Option<u32> {
     u32::from_str_radix(digits, 16).ok().filter(|_| plain)
 }
 
-/// The same with or without `0x`, as in a file such as `class` or `vendor`.
+/// Parses hex with or without `0x`, as in a file such as `class` or `vendor`.
 pub(crate) fn hex_number(text: &str) -> Option<u32> {
     parse_hex(text.trim().trim_start_matches("0x").trim_start_matches("0X"))
 }

@@ -65,7 +65,8 @@ pub(crate) enum Class {
 impl Class {
     pub(crate) const ALL: [Self; 4] = [Self::Ibdev, Self::Verbs, Self::Mad, Self::Netdev];
 
-    /// Its name in `class/`, and that of the directory which holds its devices below their parent.
+    /// The class's name in `class/`, and that of the directory which holds its devices below their
+    /// parent.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Ibdev => "infiniband",
@@ -102,7 +103,7 @@ impl Inventory {
         Ok(inventory)
     }
 
-    /// Names and directories.
+    /// The name and the directory of each device of a class.
     pub(crate) fn of(&self, class: Class) -> impl Iterator<Item = (&str, &str)> {
         let devices = self.devices.range((class, String::new())..);
         devices
@@ -121,7 +122,8 @@ impl Inventory {
         later.map_while(move |dir| Some((dir.strip_prefix(&start)?, dir.as_str())))
     }
 
-    /// The same, but virtual devices have nothing to do with each other.
+    /// The devices of a class that share a device's parent. Virtual devices have nothing to do with
+    /// each other, so they share none.
     pub(crate) fn on_parent_of(
         &self,
         device: &str,

@@ -12,7 +12,7 @@ pub(crate) const MAX_GPUS: usize = 2048;
 pub(crate) const MAX_IBDEVS: usize = 16_384;
 const MAX_DIRS: usize = 500_000;
 
-/// What has been made of a source so far.
+/// Counts what has been built from a source so far, against the limits.
 #[derive(Default)]
 pub(crate) struct Budget {
     bytes: usize,

@@ -15,7 +15,7 @@ const SPEEDS: [f64; 7] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0];
 pub struct Link {
     /// 1 for 2.5 GT/s, up to 7.
     pub generation: u32,
-    /// Its width.
+    /// The link's width.
     pub lanes: u32,
 }
 
@@ -65,7 +65,7 @@ impl Link {
         }
     }
 
-    /// What two ends agree on.
+    /// The link that two ends negotiate: the lower speed and the lower width.
     pub(crate) fn meet(self, other: Self) -> Self {
         Self {
             generation: self.generation.min(other.generation),

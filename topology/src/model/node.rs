@@ -8,7 +8,7 @@ use nix::errno::Errno;
 
 use crate::model::path;
 
-/// What reading a file gives: its bytes, or the error.
+/// The result of reading a file: its bytes, or the error.
 pub type Value = Result<Vec<u8>, Errno>;
 
 /// A file in sysfs.
@@ -17,7 +17,7 @@ pub type Value = Result<Vec<u8>, Errno>;
 pub struct Attribute {
     /// The permission bits.
     pub mode: u16,
-    /// What reading it gives.
+    /// The result of reading the file.
     pub value: Value,
 }
 

@@ -1,4 +1,4 @@
-//! From the names that a user gives to the devices of a machine.
+//! Resolves the names that a user gives to the devices of a machine.
 
 use std::collections::BTreeSet;
 
@@ -90,7 +90,7 @@ pub(crate) struct Grant {
     pub(crate) gpus: BTreeSet<BusId>,
     pub(crate) ibdevs: BTreeSet<String>,
     pub(crate) all_pci: bool,
-    /// Beyond those that the ibdevs bring.
+    /// Netdevs to take beyond those that the ibdevs bring.
     pub(crate) netdevs: Vec<String>,
 }
 
@@ -108,7 +108,7 @@ impl Grant {
 
 pub(crate) enum Device {
     Gpu(BusId),
-    /// One by its name, or those of a function by its bus id.
+    /// One ibdev that was named, or all those of a function that was named by its bus id.
     Ibdevs(Vec<String>),
 }
 

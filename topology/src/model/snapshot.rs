@@ -12,7 +12,7 @@ use crate::model::node::{Dir, Node};
 use crate::model::selection::Selection;
 use crate::model::{closure, path};
 
-/// What sysfs cannot show.
+/// The facts about a machine that sysfs cannot show.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Facts {
     pub(crate) cpu: Option<Cpu>,
@@ -48,13 +48,13 @@ impl Facts {
 pub struct VerbsDevice {
     /// The node's name.
     pub name: String,
-    /// What its `dev` file says.
+    /// The device numbers in the node's `dev` file.
     pub number: Option<DeviceNumber>,
     /// The ibdev that it serves.
     pub ibdev: Option<String>,
-    /// That one's node GUID.
+    /// The ibdev's node GUID.
     pub guid: Option<String>,
-    /// Its function. Soft-RoCE has none.
+    /// The NIC's PCI function. Soft-RoCE has none.
     pub bus_id: Option<BusId>,
     dir: String,
 }
@@ -62,7 +62,7 @@ pub struct VerbsDevice {
 /// A machine, or the part of one that some devices need.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
-    /// Without the farms, which follow from it.
+    /// The sysfs without its symlink farms, which are rebuilt from it.
     pub(crate) sys: Dir,
     pub(crate) facts: Facts,
     pub(crate) inventory: Inventory,
@@ -110,7 +110,7 @@ impl Snapshot {
         self.facts.cpu.as_ref()
     }
 
-    /// What the source did not say, and was filled in: one clause each.
+    /// The values that the source lacked and that were assumed, one clause each.
     pub fn assumed(&self) -> &[String] {
         &self.facts.assumed
     }
@@ -127,7 +127,7 @@ impl Snapshot {
         }
     }
 
-    /// What [`add_former_id`](Self::add_former_id) has given a function.
+    /// The id that [`add_former_id`](Self::add_former_id) has given a function.
     pub fn former_id(&self, function: BusId) -> Option<BusId> {
         self.facts.former_ids.get(&function).copied()
     }
@@ -188,8 +188,8 @@ impl Snapshot {
         self.sys.text(&path::join(device, "dev")).and_then(DeviceNumber::parse)
     }
 
-    /// Gives a device the numbers of the node that stands in for it: libibverbs opens a node only
-    /// if they agree.
+    /// Gives a device the numbers of its proxy node: libibverbs opens a node only if its numbers
+    /// agree with sysfs.
     pub fn renumber(&mut self, device: &VerbsDevice, number: DeviceNumber) {
         for (name, node) in &mut self.sys.make(&device.dir).0 {
             let Node::File(file) = node else { continue };

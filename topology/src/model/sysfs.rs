@@ -13,7 +13,8 @@ pub(crate) enum Kind {
 
 pub(crate) type Listing = Vec<(String, Kind)>;
 
-/// No method follows a link. Each gives `None` where there is nothing of its kind.
+/// A sysfs that can be read. No method follows a link, and each gives `None` where there is nothing
+/// of its kind.
 pub(crate) trait Sysfs {
     /// A directory's entries, sorted by name.
     fn list(&self, dir: &str) -> Result<Option<Listing>>;

@@ -1,10 +1,11 @@
-//! What a view serves faithfully, but will mislead NCCL. Loading logs these; `check` adds cures.
+//! Faults that a view serves faithfully, and that will mislead NCCL. Loading a source warns of
+//! them, and `check` adds their cures.
 
 use crate::model::ids::BusId;
 use crate::model::path;
 use crate::model::snapshot::Snapshot;
 
-/// One such fault, and the PCI functions that have it.
+/// One fault, and the PCI functions that have it.
 pub(crate) struct Warning {
     pub(crate) cause: String,
     pub(crate) functions: Vec<BusId>,

@@ -20,21 +20,22 @@ const MAX_BYTES: usize = 1 << 20;
 const GPU_MINORS: u32 = 248;
 const GPU_INSTANCES: u32 = 32;
 
-/// What a restore needs to know of a lease.
+/// The record of a lease that a restore needs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Manifest {
     /// The version of NVIDIA's driver, if the lease had a GPU.
     pub driver: Option<String>,
-    /// By name.
+    /// The names of the lease's capabilities.
     pub capabilities: Vec<String>,
-    /// Its GPUs.
+    /// The lease's GPUs.
     pub gpus: Vec<GpuRecord>,
-    /// By the job's minor: the bus id that libcuda still has for a GPU that the job was moved to.
+    /// For each GPU that the job was moved to, by the job's minor: the bus id that libcuda still
+    /// has for it.
     pub former_bus_ids: BTreeMap<Minor, BusId>,
-    /// Its NICs.
+    /// The lease's NICs.
     pub nics: Vec<NicRecord>,
-    /// What CRIU's images leave out, if there are any.
+    /// The facts that CRIU's images leave out, if the job was dumped.
     pub job: Option<JobRecord>,
 }
 
@@ -48,15 +49,15 @@ pub struct GpuRecord {
     pub host_minor: Minor,
     /// PCI vendor and device, as in `10de:2330`.
     pub pci_id: String,
-    /// Its function.
+    /// The GPU's PCI function.
     pub bus_id: BusId,
     /// The driver's number for it.
     pub gpu_id: u32,
     /// The one that the job sees.
     pub device_instance: u32,
-    /// Zero, but under SLI.
+    /// The driver's subdevice number, which is zero except under SLI.
     pub subdevice_instance: u32,
-    /// As nvidia-smi prints it.
+    /// The GPU's UUID, as nvidia-smi prints it.
     pub uuid: String,
 }
 
@@ -70,9 +71,9 @@ pub struct NicRecord {
     pub number: DeviceNumber,
     /// The node that the host sees.
     pub host_node: String,
-    /// Its ibdev.
+    /// The NIC's ibdev.
     pub ibdev: String,
-    /// Its node GUID.
+    /// The NIC's node GUID.
     pub guid: Option<String>,
     /// PCI vendor and device. Soft-RoCE has none.
     pub pci_id: Option<String>,
@@ -96,7 +97,7 @@ struct Document {
     driver: Option<String>,
     capabilities: Vec<String>,
     gpus: Vec<GpuRecord>,
-    /// From version 2.
+    /// This key is new in version 2.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     former_bus_ids: BTreeMap<Minor, BusId>,
     nics: Vec<NicRecord>,
@@ -134,7 +135,7 @@ impl Manifest {
         Ok(serde_json::to_string_pretty(&document).map_err(Error::new)? + "\n")
     }
 
-    /// The reverse.
+    /// Parses and validates the text of a manifest's file.
     pub fn from_json(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Header {

@@ -1,4 +1,4 @@
-//! Which of the devices on offer takes the place of each saved one.
+//! Chooses which of the devices on offer takes the place of each saved one.
 
 use std::collections::BTreeSet;
 
@@ -12,11 +12,11 @@ pub trait Device {
     /// Whether a job takes all of its devices to be of one model.
     const IS_UNIFORM: bool;
 
-    /// Its number for the job.
+    /// The number that the job knows the device by.
     fn order(&self) -> u32;
-    /// What stays the same when the driver is loaded again.
+    /// A name that stays the same when the driver is loaded again.
     fn identity(&self) -> String;
-    /// Its vendor and device.
+    /// The device's PCI vendor and device ids.
     fn model(&self) -> &str;
     /// Whether a user could mean it by `name`.
     fn is_called(&self, name: &str) -> bool;

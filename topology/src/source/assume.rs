@@ -16,7 +16,7 @@ use crate::model::sysfs::Sysfs;
 use crate::yaml::one_of;
 
 pub(crate) const PEERMEM_VERSION: &str = "550.163.01";
-/// For a part that the catalog lacks.
+/// The PCIe generation of a part that the catalog lacks.
 const GENERATION: u32 = 4;
 
 /// How a machine's GPUs are joined by NVLink.
@@ -24,7 +24,7 @@ const GENERATION: u32 = 4;
 #[serde(try_from = "String")]
 pub(crate) enum Wiring {
     NvSwitch,
-    /// Each to each.
+    /// Each GPU to every other.
     Mesh,
     /// The first to the second, the third to the fourth, as bridges join cards.
     Pairs,

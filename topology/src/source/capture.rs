@@ -1,4 +1,4 @@
-//! From a sysfs, live or dumped, to the snapshot of the selected devices.
+//! Captures the snapshot of the selected devices from a sysfs, live or dumped.
 
 use std::path::Path;
 

@@ -21,7 +21,7 @@ pub fn load(source: &Path, selection: &Selection) -> Result<Machine> {
     load_probed(source, selection, &[])
 }
 
-/// The same, for a sysfs of whose GPUs NVML has told more.
+/// Like [`load`], with the facts that NVML has given about a sysfs's GPUs.
 pub fn load_probed(source: &Path, selection: &Selection, gpus: &[Gpu]) -> Result<Machine> {
     let load = || {
         let input = match source.to_str().and_then(Preset::named) {

@@ -1,4 +1,4 @@
-//! What loading a source gives: a snapshot, and what else is known of where it came from.
+//! The result of loading a source: a snapshot, and what else is known of where it came from.
 
 use crate::model::gpudirect::GpuDirect;
 use crate::model::inventory::Inventory;
@@ -18,7 +18,7 @@ pub struct Machine {
     pub snapshot: Snapshot,
     /// The source itself, if it is a kernel's sysfs.
     pub live: Option<LiveSysfs>,
-    /// What was left out of the source, and what in it will mislead NCCL.
+    /// Messages about parts of the source that were left out, or that will mislead NCCL.
     pub warnings: Vec<String>,
     /// The source, if it is a sysfs, with all its devices: checks read it as it is.
     pub(crate) origin: Option<(Host, Inventory)>,

@@ -1,4 +1,4 @@
-//! What NVIDIA's driver knows of a GPU and sysfs does not.
+//! Reads the facts about a GPU that NVIDIA's driver has and sysfs lacks.
 
 use crate::error::Result;
 use crate::model::gpu::Gpu;

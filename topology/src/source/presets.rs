@@ -4,14 +4,14 @@
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Preset {
-    /// Its name as a source.
+    /// The preset's name as a source.
     pub name: &'static str,
-    /// Its file.
+    /// The text of the preset's description.
     pub text: &'static str,
 }
 
 impl Preset {
-    /// One line about it.
+    /// One line about the preset.
     pub fn summary(&self) -> &'static str {
         self.text.lines().next().unwrap_or_default().trim_start_matches("# ")
     }
@@ -28,6 +28,6 @@ macro_rules! presets {
     };
 }
 
-/// All of them.
+/// Every built-in machine.
 pub const PRESETS: &[Preset] =
     presets!["hgx-a100", "hgx-h100", "efa-h100", "gb200", "pcie-l40s", "hyperv-a100"];

@@ -12,7 +12,7 @@ pub(super) const NET_FARM: &str = "class/net";
 pub(super) const VIRTUAL_NET: &str = "devices/virtual/net";
 const FUNCTIONS: &str = "bus/pci/devices";
 const BUSES: &str = "class/pci_bus";
-/// It stands where a bridge would, above the buses of former ids.
+/// A directory that stands where a bridge would, above the buses of former ids.
 const MOVED: &str = "devices/virtual/moved";
 /// Readers and runtimes expect these even of a machine with no device.
 const ALWAYS: [&str; 4] = [FUNCTIONS, "class", "devices", "fs/cgroup"];
@@ -79,7 +79,7 @@ fn strays(tree: &Dir) -> Vec<(String, String)> {
     tree.dir(FUNCTIONS).into_iter().flat_map(|farm| farm.0.keys()).filter_map(stray).collect()
 }
 
-/// Where the kernel lists a device.
+/// The paths in the farms at which the kernel lists a device.
 fn entries(name: &str, device: &Dir) -> impl Iterator<Item = String> {
     let owner = |link| match device.0.get(link) {
         Some(Node::Link(target)) if is_owner(link, target) => Some(target),

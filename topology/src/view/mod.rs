@@ -1,4 +1,4 @@
-//! From a snapshot to the files that a filesystem serves.
+//! Renders a snapshot as the files that a filesystem serves.
 
 pub(crate) mod farms;
 pub mod netdevs;

@@ -10,7 +10,7 @@ use crate::source::host::LiveSysfs;
 use crate::view::farms::{NET_FARM, VIRTUAL_NET};
 use crate::view::tree::{Content, Tree};
 
-/// What is at a path.
+/// A directory, file or link among a container's netdevs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
     /// A directory.
@@ -21,7 +21,7 @@ pub enum Entry {
     Link(String),
 }
 
-/// What lies in a tree's [`net_dirs`](Tree::net_dirs) now. Paths are the view's.
+/// The present contents of a tree's [`net_dirs`](Tree::net_dirs). Paths are the view's.
 #[derive(Clone, Copy, Debug)]
 pub struct Netdevs<'a> {
     /// The view.
@@ -58,7 +58,7 @@ impl Netdevs<'_> {
         (!is_covered).then(|| Entry::Link(text.clone()))
     }
 
-    /// What is at a path. The directories above the netdevs are there too, but empty.
+    /// The entry at a path. The directories above the netdevs are there too, but empty.
     pub fn find(&self, at: &str) -> Option<Entry> {
         let (dir, name) = path::split(at);
         if dir == NET_FARM {

@@ -11,7 +11,8 @@ use std::fmt;
 use crate::Capabilities;
 use crate::Capability::{self, Compute, FabricImexMgmt, Graphics, Profiling, Rdma, Utility, Video};
 
-/// Any one of these will do. The first is the least that an operator can grant.
+/// The capabilities that allow a request. Any one will do, and the first is the least that an
+/// operator can grant.
 pub(super) type Needs = &'static [Capability];
 
 /// Opening a GPU, querying it and allocating memory.
@@ -39,7 +40,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Each of them.
+    /// Every kind of request.
     pub const ALL: [Self; 4] = [Self::Escape, Self::Uvm, Self::Control, Self::Class];
 
     /// The requests of this kind that some capability allows.
@@ -64,38 +65,39 @@ impl fmt::Display for Kind {
     }
 }
 
-/// What a field means. Other fields are named by their paths in the same struct.
+/// The meaning of a field. Other fields are named by their paths in the same struct.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
-    /// It looks like one of the others, but the driver neither follows it nor looks it up.
+    /// The field looks like a pointer, a descriptor or an id, but the driver neither follows it nor
+    /// looks it up.
     Plain,
     /// The decoder has code for it.
     Decoded,
     /// The driver reports an error here.
     Status,
-    /// It must be zero.
+    /// The field must be zero.
     Null,
     /// The driver gets zero in its place.
     Withheld,
-    /// It must equal this constant.
+    /// The field must equal this constant.
     Equals(&'static str),
-    /// It must lack this constant's bits.
+    /// The field must lack this constant's bits.
     Without(&'static str),
     /// The driver gets it with this constant's bits.
     Forced(&'static str),
-    /// It points to as many of this C type as the product of those fields.
+    /// The field points to as many of this C type as the product of those fields.
     Points(&'static str, &'static [&'static str]),
-    /// It points to as many client handles as that field says.
+    /// The field points to as many client handles as that field says.
     PointsToClients(&'static str),
     /// A client handle, or zero.
     Client,
-    /// As many of those as that field says.
+    /// As many client handles as that field says.
     Clients(&'static str),
     /// A descriptor.
     Fd(super::FdKind),
     /// GPU ids, as many as that field says, or all up to the first invalid one.
     GpuIds(Option<&'static str>),
-    /// The same, but this constant in the first place means every GPU.
+    /// Like `GpuIds`, but this constant in the first place means every GPU.
     GpuIdsOrAll(&'static str),
     /// A device instance.
     Instance,
@@ -103,9 +105,9 @@ pub(super) enum Role {
     Uuid,
     /// The driver reports the id or UUID of a GPU that the caller has named otherwise.
     OwnGpu,
-    /// Likewise its device instance, which the job may know by another number.
+    /// Like `OwnGpu`, for the device instance, which the job may know by another number.
     OwnInstance,
-    /// Likewise its minor.
+    /// Like `OwnInstance`, for the minor.
     OwnMinor,
     /// The driver lists every GPU's id.
     ListsGpus {
@@ -122,7 +124,7 @@ pub(super) enum Role {
     Pids,
     /// The driver reports process ids. The caller is told only the lease's own.
     ReportsPids,
-    /// The same, in a list of as many as that field says.
+    /// Like `ReportsPids`, in a list of as many as that field says.
     ListsPids(&'static str),
     /// The driver's answers to a list of questions. One of them offers a feature, and is zero for
     /// a lease that cannot use that.
@@ -131,7 +133,7 @@ pub(super) enum Role {
         asked: &'static str,
         /// The constant that asks for the feature.
         feature: &'static str,
-        /// What the feature needs.
+        /// The capability that the feature needs.
         needs: Capability,
     },
 }
@@ -158,23 +160,24 @@ impl Rule {
         Self { fields, ..self }
     }
 
-    /// For a struct that the driver's own lists do not give.
+    /// Names the rule's struct, where the driver's own lists do not give it.
     const fn taking(self, name: &'static str) -> Self {
         Self { takes: Some(name), ..self }
     }
 
-    /// For an escape that takes any number of a type.
+    /// Names the type of which an escape takes any number.
     const fn taking_many(self, name: &'static str) -> Self {
         Self { is_array: true, ..self.taking(name) }
     }
 
-    /// For a control that NVIDIA's libraries use and the headers leave out. The driver's list of
-    /// the pointers that it follows has none for it, so its parameters are plain bytes.
+    /// Gives the number of a control that NVIDIA's libraries use and the headers leave out. The
+    /// driver's list of the pointers that it follows has none for it, so its parameters are plain
+    /// bytes.
     const fn or_number(self, number: u32) -> Self {
         Self { number: Some(number), ..self }
     }
 
-    /// Its name in NVIDIA's headers.
+    /// The request's name in NVIDIA's headers.
     pub fn name(&self) -> &'static str {
         self.name
     }
@@ -183,7 +186,7 @@ impl Rule {
         self.needs.iter().any(|&one| granted.has(one))
     }
 
-    /// Its struct, where the driver's own lists do not give that.
+    /// The request's struct, where the driver's own lists do not give that.
     pub fn takes(&self) -> Option<&'static str> {
         self.takes
     }
@@ -208,7 +211,7 @@ impl Rule {
         })
     }
 
-    /// Whether it has a use for this field of its struct.
+    /// Whether the rule has a use for this field of its struct.
     pub fn mentions(&self, path: &str) -> bool {
         let is_it = |name: &&str| name.trim_end_matches('?') == path;
         self.fields.iter().any(|(name, role)| {

@@ -25,7 +25,7 @@ pub struct Kubernetes {
     /// How often sysfsd is asked for the devices and their health.
     #[serde(rename = "poll_seconds", deserialize_with = "seconds")]
     pub poll: Duration,
-    /// What pods may ask for.
+    /// The resources that pods may ask for.
     #[serde(deserialize_with = "resources")]
     pub resources: Vec<Resource>,
 }
@@ -50,10 +50,10 @@ impl Default for Kubernetes {
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Resource {
-    /// As a pod's limits have it.
+    /// The resource's name in a pod's limits.
     #[serde(deserialize_with = "resource_name")]
     pub name: String,
-    /// What one of it is.
+    /// The devices that one unit of the resource holds.
     pub kind: Kind,
     /// How many may hold each NIC at once.
     #[serde(default = "one", deserialize_with = "up_to::<_, MAX_SHARES>")]
@@ -61,13 +61,13 @@ pub struct Resource {
     /// The ibdevs that it draws on. None means all.
     #[serde(default, deserialize_with = "super::section")]
     pub nics: Vec<String>,
-    /// As for `--caps`.
+    /// The capabilities of its leases, as for `--caps`.
     #[serde(default, deserialize_with = "super::capabilities")]
     pub capabilities: Capabilities,
 }
 
 impl Resource {
-    /// One that shares nothing and has the default capabilities.
+    /// A resource that shares nothing and has the default capabilities.
     pub fn new(name: &str, kind: Kind) -> Self {
         let capabilities = Capabilities::default();
         Self { name: name.to_owned(), kind, shares: 1, nics: Vec::new(), capabilities }
@@ -79,7 +79,7 @@ impl Resource {
     }
 }
 
-/// What one unit of a resource is.
+/// The devices that one unit of a resource holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {

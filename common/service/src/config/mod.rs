@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer};
 
 pub use self::kubernetes::*;
 
-/// Where it is, unless `--config` says otherwise.
+/// The configuration's path, unless `--config` gives another.
 pub const DEFAULT_FILE: &str = "/etc/gpugate/config.yaml";
 const FORMAT: &str = "gpugate-config";
 const VERSION: u32 = 1;
@@ -27,7 +27,7 @@ pub struct ConfigOption {
 }
 
 impl ConfigOption {
-    /// As [`Config::load`].
+    /// Loads the file that the flag names, as [`Config::load`] does.
     pub fn load(&self) -> Result<Config> {
         Config::load(self.config.as_deref())
     }
@@ -51,19 +51,19 @@ pub struct ServeOptions {
 pub struct Config {
     format: IgnoredAny,
     version: IgnoredAny,
-    /// For sockets and mounts.
+    /// The directory for sockets and mounts.
     #[serde(deserialize_with = "absolute")]
     pub run_dir: PathBuf,
-    /// For what outlasts a reboot. Programs must be able to run from it.
+    /// The directory for what outlasts a reboot. Programs must be able to run from it.
     #[serde(deserialize_with = "absolute")]
     pub state_dir: PathBuf,
-    /// For `sysfsd serve`.
+    /// The settings of `sysfsd serve`.
     #[serde(deserialize_with = "section")]
     pub sysfsd: Sysfsd,
-    /// For `cused serve`.
+    /// The settings of `cused serve`.
     #[serde(deserialize_with = "cused_section")]
     pub cused: Cused,
-    /// For the device plugin.
+    /// The settings of the device plugin.
     #[serde(deserialize_with = "section")]
     pub kubernetes: Kubernetes,
 }
@@ -101,7 +101,7 @@ impl Config {
 pub struct Sysfsd {
     /// The machine whose devices are offered: `/sys`, a preset or a file.
     pub source: PathBuf,
-    /// Where Prometheus may scrape it.
+    /// The address on which Prometheus may scrape the daemon.
     #[serde(deserialize_with = "address")]
     pub metrics: Option<SocketAddr>,
 }
@@ -117,10 +117,10 @@ impl Default for Sysfsd {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Cused {
-    /// Where Prometheus may scrape it.
+    /// The address on which Prometheus may scrape the daemon.
     #[serde(deserialize_with = "address")]
     pub metrics: Option<SocketAddr>,
-    /// Where runtimes look for CDI specs.
+    /// The directory in which runtimes look for CDI specs.
     #[serde(deserialize_with = "absolute")]
     pub cdi_dir: PathBuf,
     /// A runtime's default profile, into which ours is merged.
@@ -128,19 +128,21 @@ pub struct Cused {
     /// The privileged capabilities that a lease may be given by name.
     #[serde(deserialize_with = "capabilities")]
     pub privileged: Capabilities,
-    /// As `--allow-unsealed`.
+    /// Whether verbs run unsealed, as with `--allow-unsealed`.
     pub allow_unsealed: bool,
-    /// As `--require-listed-driver`. A written `allow_unlisted_driver: false` also sets it.
+    /// Whether a driver that no table lists is refused, as with `--require-listed-driver`. A
+    /// written `allow_unlisted_driver: false` also sets it.
     pub require_listed_driver: bool,
-    /// As `--allow-unlisted-driver`.
+    /// Whether a driver that is older than its branch's tables is accepted, as with
+    /// `--allow-unlisted-driver`.
     #[serde(skip)]
     pub allow_unlisted_driver: bool,
-    /// That key as it was written: `false` says more than its absence does.
+    /// `allow_unlisted_driver` as it was written: `false` says more than its absence does.
     #[serde(rename = "allow_unlisted_driver")]
     written_allow_unlisted: Option<bool>,
-    /// As `--nvidia-tables`.
+    /// The directory of the operator's own tables, as for `--nvidia-tables`.
     pub nvidia_tables: Option<PathBuf>,
-    /// Where NVIDIA's libraries and programs are, which a lease with a GPU gets.
+    /// The directories of NVIDIA's libraries and programs, which a lease with a GPU gets.
     pub nvidia_dirs: Vec<PathBuf>,
 }
 

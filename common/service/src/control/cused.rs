@@ -51,7 +51,7 @@ pub enum LeaseRequest {
     },
 }
 
-/// What a lease is to hold.
+/// The devices and settings of a lease that is to be made.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewLease {
@@ -74,7 +74,7 @@ pub struct NewLease {
 pub struct Lease {
     /// The lease's name.
     pub name: Name,
-    /// Whether its worker serves.
+    /// Whether the lease's worker serves.
     pub state: State,
     /// The GPUs, by bus id.
     pub gpus: Vec<String>,
@@ -86,9 +86,9 @@ pub struct Lease {
     pub labels: Labels,
     /// When it was created, in seconds since 1970.
     pub created: u64,
-    /// Its owner, if it has one.
+    /// The process whose end removes the lease, if it has one.
     pub owner_pid: Option<i32>,
-    /// Its worker, while that lives.
+    /// The lease's worker, while that lives.
     pub worker_pid: Option<i32>,
     /// The lease whose worker serves this one too, as one container has both.
     pub joined_to: Option<Name>,
@@ -98,12 +98,12 @@ pub struct Lease {
     pub cdi_device: String,
     /// What a runtime without CDI must add to a container instead.
     pub edits: Edits,
-    /// What its containers will lack.
+    /// Messages about what the lease's containers will lack.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
 
-/// What a container gets from all its leases together.
+/// The view and the files that a container gets from all its leases together.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Joined {
     /// The view that it is to have in place of its leases' own, if it has several.
@@ -122,8 +122,9 @@ pub struct Joined {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum State {
-    /// Its worker serves its devices.
+    /// The lease's worker serves its devices.
     Open,
-    /// Its worker is dead. It gets a new one, with new nodes, once its containers have ended.
+    /// The lease's worker is dead. The lease gets a new one, with new nodes, once its containers
+    /// have ended.
     Closed,
 }

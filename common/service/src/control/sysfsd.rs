@@ -41,7 +41,7 @@ pub enum ViewRequest {
     Devices {},
 }
 
-/// What a view is to hold. Naming no device means all.
+/// The devices of a view that is to be made. Naming no device means all.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewView {
@@ -60,7 +60,7 @@ pub struct NewView {
 pub struct View {
     /// The view's name.
     pub name: Name,
-    /// Where it is mounted.
+    /// The view's mount point.
     pub path: PathBuf,
     /// The labels that it was created with.
     pub labels: Labels,
@@ -70,7 +70,7 @@ pub struct View {
     pub edits: Edits,
 }
 
-/// What a scheduler needs to know of a machine.
+/// A machine's GPUs and NICs, as a scheduler needs them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Devices {
     /// Whether the source is this host's sysfs.
@@ -85,11 +85,11 @@ pub struct Devices {
 /// `PIX`, 200 for `PXB`, 300 for `PHB`, 400 for `NODE` and 500 for `SYS`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gpu {
-    /// Its bus id.
+    /// The GPU's bus id.
     pub name: String,
-    /// Its NUMA node, if known.
+    /// The GPU's NUMA node, if known.
     pub numa_node: Option<u32>,
-    /// Whether it still answers on its bus.
+    /// Whether the GPU still answers on its bus.
     pub healthy: bool,
     /// The distance to each of [`Devices::gpus`].
     pub to_gpus: Vec<u32>,
@@ -100,10 +100,10 @@ pub struct Gpu {
 /// An RDMA NIC.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Nic {
-    /// Its ibdev.
+    /// The NIC's ibdev.
     pub name: String,
-    /// Its NUMA node, if known.
+    /// The NIC's NUMA node, if known.
     pub numa_node: Option<u32>,
-    /// Whether it has a uverbs node and a port that is up.
+    /// Whether the NIC has a uverbs node and a port that is up.
     pub healthy: bool,
 }

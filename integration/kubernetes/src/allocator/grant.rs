@@ -1,4 +1,4 @@
-//! What a container holds. The daemons' labels are the only record of it.
+//! The slots that a container holds. The daemons' labels are the only record of them.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ pub(crate) struct Grant {
     pub(crate) name: Name,
     pub(crate) resource: String,
     pub(crate) slots: Vec<Slot>,
-    /// Whether its NICs may have other holders.
+    /// Whether the grant's NICs may have other holders.
     pub(crate) is_shared: bool,
 }
 

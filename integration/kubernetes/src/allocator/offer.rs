@@ -1,4 +1,4 @@
-//! What each resource offers, given the devices and what is held.
+//! Works out the slots that each resource offers, given the devices and what is held.
 
 use std::collections::BTreeSet;
 

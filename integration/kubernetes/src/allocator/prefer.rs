@@ -1,4 +1,4 @@
-//! Which slots a container should get: those that are nearest each other.
+//! Chooses the slots that a container should get: those that are nearest each other.
 
 use std::cmp::Reverse;
 
@@ -17,7 +17,7 @@ pub(crate) struct Demand<'a> {
     pub(crate) available: &'a [Slot],
     pub(crate) required: &'a [Slot],
     pub(crate) size: usize,
-    /// What the container may already have of another resource.
+    /// The slots that the container may already have of another resource.
     pub(crate) companions: &'a [Slot],
 }
 

@@ -1,4 +1,4 @@
-//! What kubelet calls a device: one unit of a resource.
+//! A slot is one unit of a resource, which kubelet calls a device.
 
 use std::fmt;
 use std::str::FromStr;

@@ -1,4 +1,4 @@
-//! Stand-ins for sysfsd and cused, which write their replies out by hand.
+//! Stubs for sysfsd and cused, which write their replies out by hand.
 
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixListener;

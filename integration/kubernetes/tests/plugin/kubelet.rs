@@ -1,4 +1,4 @@
-//! A stand-in for kubelet's device manager. Dropping it is a kubelet that dies.
+//! A stub for kubelet's device manager. Dropping it is a kubelet that dies.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};

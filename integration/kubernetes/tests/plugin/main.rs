@@ -1,4 +1,4 @@
-//! The plugin's binary, between stand-ins for kubelet and the daemons.
+//! The plugin's binary, between stubs for kubelet and the daemons.
 
 #![allow(clippy::unwrap_used)]
 

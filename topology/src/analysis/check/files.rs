@@ -139,7 +139,7 @@ impl<S: Sysfs> Reader<'_, S> {
         last.is_some()
     }
 
-    /// Gives the function that NCCL goes on to read.
+    /// Checks an ibdev's files, and gives the PCI function that NCCL goes on to read.
     fn ibdev(&mut self, name: &str, separate_vfs: bool) -> Option<BusId> {
         let dir = self.inventory.find(Class::Ibdev, name)?;
         let link = format!("class/infiniband/{name}/device");

@@ -1,4 +1,4 @@
-//! What will break NCCL, or silently slow it.
+//! Finds the faults of a machine that will break NCCL, or silently slow it.
 
 mod files;
 mod gpus;
@@ -23,7 +23,7 @@ pub enum Severity {
     Error,
     /// NCCL will run slower than the hardware allows.
     Warning,
-    /// It may matter.
+    /// The finding may matter, depending on the job.
     Note,
 }
 
@@ -37,7 +37,7 @@ impl fmt::Display for Severity {
     }
 }
 
-/// One problem, with everything that has it.
+/// One problem, with every device or file that has it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
@@ -49,7 +49,7 @@ pub struct Finding {
     pub subjects: Vec<String>,
     /// What is wrong, and what NCCL then does.
     pub cause: String,
-    /// What to do about it.
+    /// The change that removes the problem.
     pub cure: String,
 }
 
@@ -82,7 +82,8 @@ impl Machine {
         self.check_hardware(survey, findings)
     }
 
-    /// The same for its view, in which what a dump lost is repaired.
+    /// Like [`check`](Self::check), but of the machine's view, in which what a dump lost is
+    /// repaired.
     pub fn check_as_served(&self, survey: &Survey) -> Vec<Finding> {
         let mut served = self.snapshot.sys.clone();
         farms::build(&mut served);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Finding, Severity, usual};
 use crate::analysis::survey::{GpuEntry, Nic, Port, Survey};
 
-/// NCCL's own limit.
+/// NCCL uses no more RDMA ports than this.
 const MAX_PORTS: usize = 32;
 
 pub(super) fn check(survey: &Survey) -> Vec<Finding> {

@@ -1,4 +1,4 @@
-//! Where devices sit: on which NUMA node, and how far from each other.
+//! Checks of where devices sit: on which NUMA node, and how far from each other.
 
 use super::{Finding, Severity};
 use crate::analysis::survey::{GpuEntry, Path, Survey};

@@ -5,6 +5,8 @@ mod pci;
 
 use serde::Serialize;
 
+#[doc(hidden)]
+pub use self::Placement as Seat;
 pub use self::paths::Path;
 pub(crate) use self::paths::{Anchor, Position};
 pub use self::pci::{Device, DeviceKind, NumaNode};
@@ -19,7 +21,7 @@ use crate::model::node::Dir;
 use crate::model::path;
 use crate::model::snapshot::Snapshot;
 
-/// What `show`, `check` and `diff` know of a machine.
+/// The facts that `show`, `check` and `diff` use of a machine.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Survey {
@@ -31,20 +33,20 @@ pub struct Survey {
     pub gpudirect: GpuDirect,
     /// The PCI tree, by NUMA node.
     pub nodes: Vec<NumaNode>,
-    /// In bus order.
+    /// The GPUs, in bus order.
     pub gpus: Vec<GpuEntry>,
     /// The RDMA devices, in bus order.
     pub nics: Vec<Nic>,
     /// Whether NCCL needs `NCCL_IB_MERGE_VFS=0` to place the NICs as they are here.
     pub separate_vfs: bool,
-    /// What the source did not say.
+    /// The values that the source lacked and that were assumed, one clause each.
     pub assumed: Vec<String>,
 }
 
-/// Where a GPU or a NIC sits.
+/// A PCI device's product, NUMA node and link.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Seat {
+pub struct Placement {
     /// Vendor and device, as `lspci -n` prints them.
     pub pci_id: String,
     /// The product's name.
@@ -61,19 +63,19 @@ pub struct Seat {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct GpuEntry {
-    /// As in `GPU0`.
+    /// The GPU's name in reports, such as `GPU0`.
     pub name: String,
-    /// What its driver knows.
+    /// The facts about the GPU that only its driver has.
     #[serde(flatten)]
     pub gpu: Gpu,
-    /// Where it sits.
+    /// The GPU's product, NUMA node and link.
     #[serde(flatten)]
-    pub seat: Seat,
+    pub seat: Placement,
     /// The CPUs near it.
     pub cpus: Option<String>,
-    /// To each of [`Survey::gpus`].
+    /// The path to each of [`Survey::gpus`].
     pub to_gpus: Vec<Path>,
-    /// To each of [`Survey::nics`].
+    /// The path to each of [`Survey::nics`].
     pub to_nics: Vec<Path>,
 }
 
@@ -100,27 +102,27 @@ impl GpuEntry {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Nic {
-    /// Its ibdev.
+    /// The NIC's ibdev.
     pub name: String,
-    /// Its function. Soft-RoCE has none.
+    /// The NIC's PCI function. Soft-RoCE has none.
     pub bus_id: Option<BusId>,
-    /// Where it sits.
+    /// The NIC's product, NUMA node and link, if it is on PCI.
     #[serde(flatten)]
-    pub seat: Option<Seat>,
-    /// Whether it is Amazon's, which NCCL drives through a plugin.
+    pub seat: Option<Placement>,
+    /// Whether the NIC is Amazon's EFA, which NCCL drives through a plugin.
     pub efa: bool,
-    /// Its node in `/dev/infiniband`.
+    /// The NIC's node in `/dev/infiniband`.
     pub uverbs: Option<String>,
-    /// Its node GUID.
+    /// The NIC's node GUID.
     pub guid: Option<String>,
-    /// Its firmware's version.
+    /// The firmware's version.
     pub firmware: Option<String>,
-    /// Its ports.
+    /// The NIC's ports.
     pub ports: Vec<Port>,
 }
 
 impl Nic {
-    /// Whether any port is.
+    /// Whether any of the NIC's ports is up.
     pub fn is_up(&self) -> bool {
         self.ports.iter().any(Port::is_up)
     }
@@ -130,13 +132,13 @@ impl Nic {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Port {
-    /// From 1.
+    /// The port's number, from 1.
     pub number: u32,
     /// `ACTIVE`, `DOWN`, `INIT` or `ARMED`.
     pub state: String,
     /// `InfiniBand`, `Ethernet` or `EFA`.
     pub link_layer: String,
-    /// Its rate.
+    /// The port's rate in Gb/s.
     pub gbps: f64,
 }
 
@@ -148,7 +150,8 @@ impl Port {
 }
 
 impl Survey {
-    /// With `all_pci` the tree holds every function, not only the GPUs, NICs and NVSwitches.
+    /// Surveys a snapshot. With `all_pci` the tree holds every function, not only the GPUs, NICs
+    /// and NVSwitches.
     pub fn of(snapshot: &Snapshot, all_pci: bool) -> Self {
         let Snapshot { sys, facts, inventory } = snapshot;
         // Beside numbered GPUs, one without a minor is a console or an integrated one.
@@ -169,7 +172,7 @@ impl Survey {
             GpuEntry {
                 name: gpu.name(),
                 gpu: Gpu { gpudirect: gpu.gpudirect.or(Some(!is_geforce)), ..gpu.clone() },
-                seat: Seat { product: gpu.model.clone().unwrap_or(seat.product), ..seat },
+                seat: Placement { product: gpu.model.clone().unwrap_or(seat.product), ..seat },
                 cpus: sys.text(&path::join(&function.path, "local_cpulist")).map(str::to_owned),
                 to_gpus: (gpus.iter().zip(of_gpus))
                     .map(|(peer, to)| {
@@ -215,7 +218,7 @@ impl Snapshot {
         self.sys.text(&path::join(&top.path, "numa_node"))?.trim().parse().ok()
     }
 
-    fn seat(&self, id: BusId, function: &Function) -> Seat {
+    fn seat(&self, id: BusId, function: &Function) -> Placement {
         let link = self.link_of(id);
         let current = self.sys.dir(&function.path).and_then(|dir| Link::read(dir, "current"));
         let degraded_link = link.zip(current).and_then(|(link, mut current)| {
@@ -225,7 +228,7 @@ impl Snapshot {
             }
             (current.meet(link) != link).then_some(current)
         });
-        Seat {
+        Placement {
             pci_id: function.id.to_string(),
             product: function.id.name(function.class),
             numa_node: self.numa_node_of(id),

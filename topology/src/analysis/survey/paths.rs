@@ -13,7 +13,7 @@ use crate::model::inventory::{Function, Inventory};
 use crate::model::path;
 use crate::model::snapshot::Snapshot;
 
-/// What lies between two devices, from the nearest to the farthest.
+/// The kind of path between two devices, from the nearest to the farthest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Path {
@@ -43,7 +43,7 @@ impl Path {
         }
     }
 
-    /// What the term means.
+    /// The term's meaning, for a legend.
     pub fn meaning(self) -> &'static str {
         match self {
             Self::Itself => "the GPU itself",
@@ -82,7 +82,7 @@ pub(crate) enum Anchor {
     Found(BusId),
     /// NCCL looks for this one in vain, and files the ibdev under the first CPU.
     Missing(BusId),
-    /// It is not on PCI, and goes there too.
+    /// The ibdev is not on PCI, and NCCL files it under the first CPU too.
     Virtual,
 }
 
@@ -104,12 +104,12 @@ pub(crate) struct Position {
     host_bridge: Option<String>,
     /// The switch that it hangs from.
     switch: Option<BusId>,
-    /// The same for all devices that reach each other through switches alone.
+    /// An id that is the same for all devices that reach each other through switches alone.
     pub(crate) fabric: Option<BusId>,
 }
 
 impl Position {
-    /// Those of the GPUs, then those of the ibdevs.
+    /// The positions of the GPUs, and then those of the ibdevs.
     pub(crate) fn of_all(snapshot: &Snapshot, gpus: &[&Gpu], ibdevs: &[(&str, &str)]) -> Vec<Self> {
         let (fabrics, separate_vfs) = (joined_switches(snapshot), snapshot.has_separate_vfs());
         let anchor =

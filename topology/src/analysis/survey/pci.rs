@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{GpuEntry, Nic, Seat};
+use super::{GpuEntry, Nic, Placement};
 use crate::model::ids::BusId;
 use crate::model::inventory::{Class, Role};
 use crate::model::snapshot::Snapshot;
@@ -15,15 +15,15 @@ use crate::model::snapshot::Snapshot;
 pub struct NumaNode {
     /// Absent for the devices that name no node.
     pub id: Option<u32>,
-    /// As in `0-55,112-167`.
+    /// The node's CPUs, such as `0-55,112-167`.
     pub cpus: String,
-    /// Its memory.
+    /// The node's memory in GiB.
     pub memory_gib: Option<u64>,
-    /// In bus order.
+    /// The devices directly below the node, in bus order.
     pub devices: Vec<Device>,
 }
 
-/// What a device in the tree is.
+/// The kind of a device in the PCI tree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -44,16 +44,16 @@ pub enum DeviceKind {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Device {
-    /// For a switch, that of its upstream port.
+    /// The device's bus id; for a switch, that of its upstream port.
     pub bus_id: BusId,
-    /// What it is.
+    /// The device's kind.
     pub kind: DeviceKind,
-    /// Its GPU's name, or its ibdevs' and then its netdevs'.
+    /// The device's names: a GPU's, or a NIC's ibdevs and then its netdevs.
     pub names: Vec<String>,
-    /// Its product and its link upwards.
+    /// The device's product, and its link upwards.
     #[serde(flatten)]
-    pub seat: Seat,
-    /// What hangs from a switch.
+    pub seat: Placement,
+    /// The devices below a switch.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub devices: Vec<Self>,
 }
@@ -110,7 +110,7 @@ pub(super) fn tree(
     nodes.into_values().collect()
 }
 
-/// Those with CPUs. GPUs' memory shows as further nodes, which nothing hangs from.
+/// The NUMA nodes that have CPUs. GPUs' memory shows as further nodes, which no device hangs from.
 fn numa_nodes(snapshot: &Snapshot) -> BTreeMap<Option<u32>, NumaNode> {
     let all = snapshot.sys.dir("devices/system/node");
     let node = |name: &String| {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Builder;
-use crate::model::cpuset::{self, CpuSet, MAX_CPUS, Spelled};
+use crate::model::cpuset::{self, CpuSet, CpuSetText, MAX_CPUS};
 use crate::model::node::{Dir, Node};
 use crate::model::path;
 use crate::source::repair::register;
@@ -15,7 +15,7 @@ const NODES: &str = "devices/system/node";
 pub(crate) struct NumaNode {
     pub(crate) cpus: CpuSet,
     pub(crate) memory_kib: u64,
-    /// To each node that a source gives it for.
+    /// The distance to each node, where the source gives one.
     pub(crate) distances: BTreeMap<u32, u64>,
 }
 
@@ -29,7 +29,7 @@ pub(crate) struct Thread {
 #[derive(Clone)]
 pub(crate) struct Place {
     node: Option<u32>,
-    cpus: Spelled,
+    cpus: CpuSetText,
 }
 
 impl Place {
@@ -46,7 +46,7 @@ impl Place {
 #[derive(Default)]
 pub(crate) struct Cpus {
     pub(crate) nodes: BTreeMap<u32, NumaNode>,
-    /// By CPU number. Each belongs to one of the nodes.
+    /// The hardware threads, by CPU number. Each belongs to one of the nodes.
     pub(crate) threads: BTreeMap<u32, Thread>,
 }
 
@@ -63,8 +63,8 @@ impl Cpus {
         node
     }
 
-    fn spell(&self, cpus: &CpuSet) -> Spelled {
-        Spelled::new(cpus, self.threads.last_key_value().map_or(0, |last| last.0 + 1))
+    fn spell(&self, cpus: &CpuSet) -> CpuSetText {
+        CpuSetText::new(cpus, self.threads.last_key_value().map_or(0, |last| last.0 + 1))
     }
 
     /// The place of a function that is near `cpus`; by default, near those of its node.
@@ -117,7 +117,7 @@ impl Cpus {
         Ok(())
     }
 
-    fn spell_each<K: Ord>(&self, sets: BTreeMap<K, CpuSet>) -> BTreeMap<K, Spelled> {
+    fn spell_each<K: Ord>(&self, sets: BTreeMap<K, CpuSet>) -> BTreeMap<K, CpuSetText> {
         sets.into_iter().map(|(key, cpus)| (key, self.spell(&cpus))).collect()
     }
 
@@ -139,7 +139,7 @@ impl Cpus {
     }
 }
 
-fn write_cpu(dir: &mut Dir, node: &str, thread: Thread, [core, package]: [&Spelled; 2]) {
+fn write_cpu(dir: &mut Dir, node: &str, thread: Thread, [core, package]: [&CpuSetText; 2]) {
     dir.add(path::name(node), Node::Link(node.to_owned()));
     let topology = dir.add_line("online", 1).make("topology");
     topology.add_line("core_id", thread.core).add_line("physical_package_id", thread.package);

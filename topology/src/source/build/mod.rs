@@ -24,7 +24,7 @@ use crate::source::{assume, repair};
 pub(crate) const BRIDGE: u32 = 0x06_0400;
 pub(crate) const GPU: u32 = 0x03_0200;
 
-/// What a PCI function is.
+/// A PCI function's class, ids and driver.
 #[derive(Clone, Copy)]
 pub(crate) struct Part {
     pub(crate) class: u32,
@@ -35,7 +35,7 @@ pub(crate) struct Part {
 }
 
 impl Part {
-    /// With the driver that usually has it.
+    /// A part with the driver that usually binds to it.
     pub(crate) fn new(class: u32, id: PciId) -> Self {
         let driver = match (Role::of(class, id), id) {
             _ if is_bridge(class) => Some("pcieport"),
@@ -74,7 +74,7 @@ impl Builder {
         link: Option<Link>,
         place: &Place,
     ) -> std::result::Result<String, String> {
-        // Its bus gets them too.
+        // The function's bus gets a copy of the CPU lists too.
         self.budget.spend_on_cpus(2 * place.bytes())?;
         let at = format!("{parent}/{id}");
         if let Some(driver) = part.driver {

@@ -54,7 +54,7 @@ impl LinkLayer {
 #[derive(Clone)]
 pub(crate) struct Port {
     pub(crate) gbps: u32,
-    /// As verbs number them: 1 is down, and 4 is active.
+    /// The port's state, as verbs number it: 1 is down, and 4 is active.
     pub(crate) state: u32,
     pub(crate) lid: Option<u32>,
     pub(crate) gids: Vec<String>,
@@ -73,7 +73,7 @@ pub(crate) struct Ibdev {
     pub(crate) layer: LinkLayer,
     pub(crate) device_id: u16,
     pub(crate) guid: Option<u64>,
-    /// The same for all functions of one card.
+    /// The GUID that all functions of one card share.
     pub(crate) system_guid: Option<u64>,
     pub(crate) ports: Vec<Port>,
     /// The netdev that its RoCE GIDs name.

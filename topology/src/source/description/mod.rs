@@ -18,7 +18,7 @@ pub(crate) const FORMAT: Format = Format { name: "gpugate-description", version:
 const MAX_SOCKETS: usize = 64;
 const MAX_CPUS: u32 = 4096;
 const MAX_DEVICES: u32 = 2048;
-/// Switches within switches.
+/// How deep switches may be nested.
 const MAX_NESTING: usize = 8;
 
 #[derive(Deserialize)]
@@ -216,7 +216,7 @@ pub(crate) fn parse(text: &str) -> Result<Snapshot> {
     builder.finish()
 }
 
-/// As on x86: the first thread of every core is numbered before any second thread.
+/// Numbers the CPUs as x86 does: the first thread of every core comes before any second thread.
 fn number_cpus(sockets: &[Socket]) -> Cpus {
     let mut cpus = Cpus::default();
     let mut next = 0..;

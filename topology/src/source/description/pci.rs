@@ -37,7 +37,7 @@ impl Device {
         })
     }
 
-    /// Its own bus, and those below it.
+    /// How many buses the device takes: its own, and those below it.
     fn buses(&self) -> u32 {
         match self.kind {
             Kind::Switch => 2 + Self::expand(&self.pci).map(Self::buses).sum::<u32>(),

@@ -16,7 +16,7 @@ use crate::model::sysfs::{Listing, Sysfs};
 
 const MAX_BYTES: u64 = 1 << 30;
 const MAX_ENTRIES: usize = 1_000_000;
-/// For one header with its long names, which the tar crate holds whole.
+/// The limit on one header with its long names, which the tar crate holds whole.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 /// The kernel makes no longer link.
 const MAX_LINK_BYTES: usize = 4095;
@@ -25,14 +25,14 @@ const MAX_LINK_BYTES: usize = 4095;
 #[derive(Debug)]
 pub(super) struct Archive {
     tree: Dir,
-    /// Where the sysfs is in it.
+    /// The path of the sysfs within the tarball.
     pub(super) sys: String,
 }
 
 /// Fails once it has given as many bytes as a shared count allows.
-struct Rationed<'a, R>(R, &'a std::cell::Cell<u64>);
+struct LimitedReader<'a, R>(R, &'a std::cell::Cell<u64>);
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(buffer)?;
         let left = self.1.get().checked_sub(count as u64);
@@ -44,7 +44,7 @@ impl<R: Read> Read for Rationed<'_, R> {
 impl Archive {
     pub(super) fn read(tar: impl Read) -> Result<Self> {
         let ration = std::cell::Cell::new(MAX_HEADER_BYTES);
-        let mut tar = tar::Archive::new(Rationed(tar, &ration));
+        let mut tar = tar::Archive::new(LimitedReader(tar, &ration));
         let mut tree = Dir::default();
         let (mut last, mut budget) = ("its start".to_owned(), Budget::default());
         // Hard links and sparse files take memory that they do not take in the stream.

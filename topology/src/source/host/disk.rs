@@ -22,7 +22,7 @@ use crate::model::sysfs::{Kind, Listing};
 #[derive(Debug)]
 pub struct LiveSysfs(Disk);
 
-/// From the root of a mount of sysfs.
+/// Wraps a descriptor for the root of a mount of sysfs.
 impl From<OwnedFd> for LiveSysfs {
     fn from(root: OwnedFd) -> Self {
         Self(Disk { root, path: PathBuf::new() })

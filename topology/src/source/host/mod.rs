@@ -32,9 +32,10 @@ const CONFIG_BYTES: usize = 64;
 /// Enough for the first CPU in `cpuinfo`.
 const PROC_BYTES: usize = 8192;
 
-/// Where the files are kept. No method follows a link, and paths are from the sysfs's root.
+/// The storage behind a [`Host`]. No method follows a link, and paths are from the sysfs's root.
 trait Files: fmt::Debug + Send + Sync {
-    /// In any order. A name that is not UTF-8 cannot be asked for or stored, and is left out.
+    /// A directory's entries, in any order. A name that is not UTF-8 cannot be asked for or stored,
+    /// and is left out.
     fn list(&self, dir: &str) -> nix::Result<Listing>;
 
     /// The permission bits, if it is a plain file.
@@ -55,7 +56,7 @@ trait Files: fmt::Debug + Send + Sync {
 #[derive(Debug)]
 pub(crate) struct Host {
     files: Box<dyn Files>,
-    /// For messages. In a tarball, the path goes on past the file's.
+    /// The sysfs's path, for messages. In a tarball, the path goes on past the file's.
     path: PathBuf,
     live: bool,
     bytes_read: AtomicUsize,

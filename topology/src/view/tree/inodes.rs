@@ -16,7 +16,7 @@ fn pool() -> MutexGuard<'static, Vec<Arc<Inode>>> {
 
 #[derive(Clone, Debug, Eq)]
 pub(super) struct Inodes {
-    /// In the order of their numbers.
+    /// The inodes, sorted by number.
     all: Box<[Arc<Inode>]>,
     is_shared: bool,
 }

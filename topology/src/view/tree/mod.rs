@@ -21,7 +21,8 @@ impl InodeNumber {
     /// FUSE fixes this one.
     pub const ROOT: Self = Self(1);
 
-    /// That of a path from the root, by FNV-1a. A mount outlasts an upgrade, so it never changes.
+    /// The number of a path from the root, by FNV-1a. A mount outlasts an upgrade, so this hash
+    /// must never change.
     pub fn of(path: &str) -> Self {
         if path.is_empty() { Self::ROOT } else { PathHash::START.then(path).number() }
     }
@@ -44,7 +45,7 @@ impl PathHash {
     }
 }
 
-/// What an inode is.
+/// An inode's type and content.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Content {
     /// A directory's entries, sorted by name.
@@ -59,15 +60,15 @@ pub enum Content {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Inode {
-    /// Its own number.
+    /// The inode's number.
     pub number: InodeNumber,
-    /// Its directory. The root is its own.
+    /// The inode's directory. The root is its own parent.
     pub parent: InodeNumber,
-    /// Its name in that directory.
+    /// The inode's name in that directory.
     pub name: String,
-    /// What it is.
+    /// The inode's type and content.
     pub content: Content,
-    /// Whether it lies in an ibdev's `ports/`, where values change while a job runs.
+    /// Whether the inode lies in an ibdev's `ports/`, where values change while a job runs.
     pub in_ports: bool,
 }
 

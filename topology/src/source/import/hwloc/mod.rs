@@ -31,7 +31,7 @@ impl<'a> Element<'a> {
         self.children("info").find(|info| info.text("name") == Some(name))?.text("value")
     }
 
-    /// Its CPUs, with those that the job which wrote the file was not allowed.
+    /// An object's CPUs, with those that the job which wrote the file was not allowed.
     fn cpus(self) -> Result<CpuSet> {
         let read = |name| self.read(name, cpuset::parse_mask);
         Ok(read("complete_cpuset")?.or(read("cpuset")?).unwrap_or_default())

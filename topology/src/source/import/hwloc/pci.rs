@@ -17,7 +17,7 @@ struct Importer<'a, 'e> {
     builder: &'a mut Builder,
     cpus: &'a Cpus,
     is_version_3: bool,
-    /// If so, other GPUs get no minor.
+    /// Whether the machine has an NVIDIA GPU. If so, other GPUs get no minor.
     has_nvidia: bool,
     bridge_link: Link,
     seen: Seen<'e>,

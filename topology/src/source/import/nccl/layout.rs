@@ -17,7 +17,7 @@ pub(super) struct Layout<'a> {
     cpus: &'a Cpus,
     places: BTreeMap<Option<u32>, Place>,
     functions: BTreeSet<BusId>,
-    /// Each by the id of its first function.
+    /// The buses that are in use, each by the id of its first function.
     buses: BTreeSet<BusId>,
     /// The bus inside each switch.
     inner: BTreeMap<BusId, BusId>,

@@ -18,7 +18,7 @@ use crate::model::link::Link;
 use crate::model::snapshot::{Facts, Snapshot};
 use crate::source::build::{Builder, Cpus, LinkLayer, Netdev};
 
-/// Each costs two parts of a path.
+/// How deep `<pci>` elements may be nested. Each costs two parts of a path.
 const MAX_NESTING: usize = 16;
 const CPUS_PER_NODE: usize = 8;
 
@@ -57,7 +57,7 @@ struct Net<'a> {
 struct Reader<'a> {
     builder: Builder,
     seen: Seen<'a>,
-    /// Those that NCCL uses through sockets, with their function's bus id.
+    /// The netdevs that NCCL uses through sockets, with their function's bus id.
     netdevs: Vec<(Element<'a>, Option<BusId>, Netdev)>,
     /// What the `<net>`s say of GPUDirect.
     gpudirect: Option<bool>,
@@ -243,7 +243,7 @@ impl<'a> Reader<'a> {
                 let digits = text.trim_start_matches("0x").trim_start_matches("0X");
                 u64::from_str_radix(digits, 16).map_err(|_| "is not 64 bits of hex".to_owned())
             })?;
-            // It fuses ports as `mlx5_0+mlx5_1`, with their speeds summed.
+            // NCCL fuses ports as `mlx5_0+mlx5_1`, with their speeds summed.
             let fused = name.split('+').take(9).fold(0, |count, _| count + 1);
             if fused > 8 {
                 return Err(element.error("its name is past the limit of 8 fused devices"));

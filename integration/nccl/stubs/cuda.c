@@ -23,7 +23,7 @@ int cudaRuntimeGetVersion(int *version) { *version = DRIVER_VERSION; return SUCC
 
 const char *cudaGetErrorString(int error)
 {
-	return error ? "refused by gpugate's stand-in" : "no error";
+	return error ? "refused by gpugate's stub" : "no error";
 }
 
 int cudaSetDevice(int device)

@@ -1,4 +1,4 @@
-/* The pretend GPUs, which the stand-ins for CUDA and NVML share. */
+/* The pretend GPUs, which the stubs for CUDA and NVML share. */
 #pragma once
 
 #define MAX_GPUS 64

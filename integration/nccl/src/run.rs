@@ -1,4 +1,4 @@
-//! What one run of NCCL is given.
+//! Prepares the files and settings of one run of NCCL, and collects its results.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -17,24 +17,24 @@ use crate::outcome::{self, Outcome};
 /// NCCL's own limits.
 const MAX_GPUS: usize = 32;
 const MAX_NVLINKS: usize = 18;
-/// What NVML reports for an NVSwitch that is not on this machine's PCI.
+/// The bus id that NVML reports for an NVSwitch that is not on this machine's PCI.
 const NVSWITCH: &str = "fffffff:ffff:ff";
 const TOPOLOGY: &str = "topology.xml";
 const GRAPH: &str = "graph.xml";
 
 /// The files and settings of one run. They are removed when this is dropped.
 #[derive(Debug)]
-pub struct Trial {
+pub struct NcclRun {
     dir: TempDir,
     argv: Vec<OsString>,
     settings: Vec<(&'static str, OsString)>,
     gpus: Vec<GpuEntry>,
     nodes: u32,
-    /// What it takes for granted, beyond what the source does.
+    /// The run's own assumptions, beyond the source's.
     pub assumed: Vec<String>,
 }
 
-impl Trial {
+impl NcclRun {
     /// Prepares `nodes` copies of a machine for a run that gives up after `seconds`.
     pub fn new(survey: &Survey, nodes: u32, seconds: u32) -> Result<Self> {
         let gpus: Vec<GpuEntry> =
@@ -68,18 +68,18 @@ impl Trial {
             TempDir::with_prefix("gpugate-nccl").context("cannot make a temporary directory")?;
         let argv =
             ["gpus".to_owned(), nodes.to_string(), seconds.to_string()].map(OsString::from).into();
-        let mut trial = Self { dir, argv, settings: Vec::new(), gpus, nodes, assumed: Vec::new() };
-        trial.write_gpus(survey)?;
-        trial.write_cpus(survey)?;
-        trial.choose_settings(survey)?;
-        Ok(trial)
+        let mut run = Self { dir, argv, settings: Vec::new(), gpus, nodes, assumed: Vec::new() };
+        run.write_gpus(survey)?;
+        run.write_cpus(survey)?;
+        run.choose_settings(survey)?;
+        Ok(run)
     }
 
     fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }
 
-    /// In the layout of `gpus.h`.
+    /// Writes the list of GPUs for the stubs, in the layout of `gpus.h`.
     fn write_gpus(&self, survey: &Survey) -> Result<()> {
         // Where the source does not tell the driver's kind, let GPUDirect work for every NCCL:
         // 2.22 looks for nvidia_peermem in a place that only some kernels have.
@@ -157,7 +157,7 @@ impl Trial {
             ("NCCL_TOPO_DUMP_FILE_RANK", "0".into()),
             ("NCCL_GRAPH_DUMP_FILE_RANK", "0".into()),
         ]);
-        // NCCL runs in the trial's directory.
+        // NCCL's working directory is not the user's, so these paths must be absolute.
         for name in ["NCCL_GRAPH_FILE", "NCCL_CONF_FILE"] {
             if let Some(file) = setting(name) {
                 let file = Path::new(&file)
@@ -166,7 +166,8 @@ impl Trial {
                 self.settings.push((name, file.into()));
             }
         }
-        // These would have NCCL move data during init, or reach for a real address. None changes a graph.
+        // These settings would have NCCL move data during init, or reach for a real address. None
+        // changes a graph.
         for (name, value) in [
             ("NCCL_CUMEM_ENABLE", "1"),
             ("NCCL_RUNTIME_CONNECT", "1"),

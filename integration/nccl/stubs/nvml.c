@@ -13,7 +13,7 @@ int nvmlDeviceGetIndex(struct gpu *gpu, unsigned *index) { *index = gpu - gpus; 
 
 const char *nvmlErrorString(int error)
 {
-	return error ? "refused by gpugate's stand-in" : "Success";
+	return error ? "refused by gpugate's stub" : "Success";
 }
 
 int nvmlDeviceGetHandleByIndex(int index, struct gpu **gpu)
