@@ -12,10 +12,12 @@ use libc::{
 };
 use nix::errno::Errno;
 
+/// The `arch` of this architecture's own calls.
 #[cfg(target_arch = "x86_64")]
-const AUDIT_ARCH: u32 = 0xc000_003e;
+pub const AUDIT_ARCH: u32 = 0xc000_003e;
+/// The `arch` of this architecture's own calls.
 #[cfg(target_arch = "aarch64")]
-const AUDIT_ARCH: u32 = 0xc000_00b7;
+pub const AUDIT_ARCH: u32 = 0xc000_00b7;
 /// x32 has x86-64's audit architecture, and numbers its calls from here.
 const X32_CALLS: u32 = 0x4000_0000;
 

@@ -15,7 +15,6 @@ const FORBIDDEN: &[libc::c_long] = &[
     libc::SYS_io_uring_setup,
     libc::SYS_keyctl,
     libc::SYS_perf_event_open,
-    libc::SYS_pivot_root,
     libc::SYS_process_vm_writev,
     libc::SYS_ptrace,
     libc::SYS_quotactl,

@@ -21,7 +21,7 @@ use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use rustix::thread::{ThreadNameSpaceType as Namespaces, move_into_thread_name_spaces};
 use topology::remap::{JobRecord, Manifest};
 
-use super::reattach::reattach;
+use super::reattach::{self, reattach};
 use super::running::Running;
 
 /// More than CRIU starts while it probes the kernel.
@@ -211,6 +211,7 @@ pub(crate) struct Images {
 
 impl Images {
     pub(super) fn open(dir: &Path, manifest: &Manifest, extra: &[String]) -> Result<Self> {
+        reattach::require_support(std::env::consts::ARCH)?;
         let dir = absolute(dir)?;
         let record = manifest
             .job
@@ -231,8 +232,8 @@ impl Images {
         written.context("cannot choose CRIU's pid; the kernel needs CONFIG_CHECKPOINT_RESTORE")
     }
 
-    /// Runs in the keeper, whose child the job becomes. It runs no instruction until each of its
-    /// processes has `filter`, and `listen` has taken the listener.
+    /// Runs in the keeper, whose child the job becomes. The job runs no instruction until each of
+    /// its processes has `filter`, and `listen` has taken the listener.
     pub(crate) fn restore(
         &self,
         join_cgroup: impl FnMut() -> std::io::Result<()> + Send + Sync + 'static,

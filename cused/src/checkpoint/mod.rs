@@ -6,16 +6,14 @@
 //! ```
 
 mod criu;
+mod manifest;
 mod reattach;
-mod records;
 mod restore;
 mod running;
 mod save;
-#[cfg(target_arch = "x86_64")]
-mod tracee;
 
 pub(crate) use self::criu::Images;
-pub(crate) use self::records::manifest_of;
-pub(crate) use self::restore::{Names, Plan, RestoreOptions};
+pub(crate) use self::manifest::manifest_of;
+pub(crate) use self::restore::{Offer, Plan, RestoreOptions};
 pub(crate) use self::running::publish;
 pub(crate) use self::save::{SaveOptions, save};

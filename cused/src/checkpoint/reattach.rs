@@ -5,13 +5,19 @@
 
 use std::os::fd::OwnedFd;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use launch::procfs::Task;
 use launch::seccomp::Program;
 
+/// Fails unless a job can be restored on this architecture, as `std::env::consts::ARCH` names it.
+pub(super) fn require_support(arch: &str) -> Result<()> {
+    ensure!(arch == "x86_64", "a job can be restored only on x86-64 so far, and this is {arch}");
+    Ok(())
+}
+
 #[cfg(not(target_arch = "x86_64"))]
 pub(super) fn reattach(_: Task, _: &Program, _: impl Fn(&OwnedFd) -> Result<()>) -> Result<()> {
-    anyhow::bail!("that works only on x86-64 so far")
+    require_support(std::env::consts::ARCH)
 }
 
 /// The process must be stopped, as must all others that could reach its memory or descriptors.
@@ -25,7 +31,7 @@ pub(super) fn reattach(
     use nix::errno::Errno;
     use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
-    use super::tracee::Tracee;
+    use crate::sys::tracee::Tracee;
 
     /// `struct sock_fprog`, which the instructions follow.
     const HEADER: u64 = 16;

@@ -1,18 +1,16 @@
 //! From a manifest and the devices on offer to the devices and names of a new lease.
 
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use capabilities::{Capabilities, Capability};
 use clap::Args;
-use topology::remap::{self, Device, GpuRecord, Manifest, NicRecord};
+use topology::remap::{self, Device, GpuRecord, Manifest};
 use topology::{Machine, Selection};
 
 use super::criu::Images;
-use super::records;
-use crate::nvidia::{self, Module};
-use crate::run::RunOptions;
+use crate::families::{TableOptions, nvidia, verbs};
+use crate::lease::SavedNames;
 
 const HEADING: &str = "Restoring";
 
@@ -38,102 +36,52 @@ fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     Ok((old.trim().to_owned(), new.trim().to_owned()))
 }
 
-/// Each saved device, with the one that takes its place. A fresh lease has none.
-#[derive(Default)]
-pub(crate) struct Names {
-    gpus: Vec<(GpuRecord, GpuRecord)>,
-    nics: Vec<(NicRecord, NicRecord)>,
-    /// A GPU keeps its device instance only while it is open.
-    _open: Vec<OwnedFd>,
-}
-
-impl Names {
-    /// What the job knows the GPU with this minor on the host as.
-    pub(crate) fn of_gpu(&self, minor: u32) -> Option<&GpuRecord> {
-        self.gpus.iter().find(|pair| pair.1.host_minor.0 == minor).map(|pair| &pair.0)
-    }
-
-    pub(crate) fn of_nic(&self, node: &str) -> Option<&NicRecord> {
-        self.nics.iter().find(|pair| pair.1.host_node == node).map(|pair| &pair.0)
-    }
-
-    fn device_map(&self) -> String {
-        let pairs = self.gpus.iter().map(|(old, new)| format!("{}={}", old.uuid, new.uuid));
-        pairs.collect::<Vec<_>>().join(",")
-    }
-
-    /// A line for each pair, and one with the argument for cuda-checkpoint.
-    pub(crate) fn describe(&self) -> Vec<String> {
-        let gpus = self.gpus.iter().map(|(old, new)| {
-            format!(
-                "/dev/nvidia{}: {} -> GPU {} at {}",
-                old.minor.0,
-                old.uuid,
-                new.label(),
-                new.bus_id
-            )
-        });
-        let nics = self.nics.iter().map(|(old, new)| {
-            format!(
-                "/dev/infiniband/{}: {} -> {}",
-                old.node,
-                old.ibdev.escape_default(),
-                new.label().escape_default()
-            )
-        });
-        let map = (!self.gpus.is_empty()).then(|| format!("--device-map {}", self.device_map()));
-        gpus.chain(nics).chain(map).collect()
-    }
+/// What the operator has named for a restore.
+pub(crate) struct Offer<'a> {
+    pub(crate) gpus: &'a [String],
+    pub(crate) nics: &'a [String],
+    pub(crate) capabilities: Capabilities,
+    pub(crate) tables: &'a TableOptions,
 }
 
 /// A restore that nothing stands in the way of.
 pub(crate) struct Plan {
     /// The new devices alone.
     pub(crate) machine: Machine,
-    pub(crate) names: Names,
+    pub(crate) names: SavedNames,
     pub(crate) granted: Capabilities,
     pub(crate) images: Option<Images>,
 }
 
 impl Plan {
-    pub(crate) fn make(file: &Path, options: &RunOptions) -> Result<Self> {
+    pub(crate) fn make(file: &Path, offer: &Offer<'_>, options: &RestoreOptions) -> Result<Self> {
         let manifest = Manifest::load(file)?;
-        Self::for_manifest(&manifest, options)
+        Self::for_manifest(&manifest, offer, options)
             .with_context(|| format!("cannot restore {}", file.display()))
     }
 
-    fn for_manifest(manifest: &Manifest, options: &RunOptions) -> Result<Self> {
-        let granted =
-            capabilities(manifest, options.caps.iter().flat_map(|list| list.iter()).collect())?;
-        let RestoreOptions { map, images, criu, .. } = &options.restoring;
+    fn for_manifest(
+        manifest: &Manifest,
+        offer: &Offer<'_>,
+        options: &RestoreOptions,
+    ) -> Result<Self> {
+        let granted = capabilities(manifest, offer.capabilities)?;
+        let RestoreOptions { map, images, criu, .. } = options;
         let images = images.as_deref().map(|dir| Images::open(dir, manifest, criu)).transpose()?;
 
         let map = map.iter().map(|(old, new)| (old.as_str(), new.as_str()));
         let (nic_map, gpu_map): (Vec<_>, Vec<_>) =
             map.partition(|pair| manifest.nics.iter().any(|nic| nic.is_called(pair.0)));
-        let gpus = on_offer(&manifest.gpus, &options.gpu, &gpu_map, |gpu| gpu.bus_id.to_string());
-        let nics = on_offer(&manifest.nics, &options.uverbs, &nic_map, |nic| nic.ibdev.clone());
+        let gpus = on_offer(&manifest.gpus, offer.gpus, &gpu_map, |gpu| gpu.bus_id.to_string());
+        let nics = on_offer(&manifest.nics, offer.nics, &nic_map, |nic| nic.ibdev.clone());
         let selection = Selection::default().gpus(gpus).nics(nics);
         let mut machine = topology::capture(Path::new("/sys"), &selection)
             .context("name the devices to restore on with --gpu and --uverbs")?;
 
-        let (mut offered_gpus, mut open) = (Vec::new(), Vec::new());
-        if !machine.snapshot.gpus().is_empty() {
-            let Module { version, .. } = Module::loaded()?;
-            if let Some(saved) =
-                manifest.driver.as_ref().filter(|&saved| *saved != version.to_string())
-            {
-                tracing::warn!(
-                    "the job ran on NVIDIA's driver {saved}, and this is {version}; the libraries that it has loaded will refuse that"
-                );
-            }
-            let abi = options.tables.choose(&version)?.abi()?;
-            let (gpus, files) = nvidia::open_gpus(&abi, &nvidia::minors(&machine.snapshot)?)?;
-            (offered_gpus, open) = (records::gpus(&machine.snapshot, &gpus), files);
-        }
-        let offered_nics = records::nics(&machine.snapshot)?;
-        let gpus = pairs(&manifest.gpus, &offered_gpus, &gpu_map, &options.gpu, "--gpu")?;
-        let nics = pairs(&manifest.nics, &offered_nics, &nic_map, &options.uverbs, "--uverbs")?;
+        let (offered_gpus, open) = nvidia::offered_gpus(&machine.snapshot, offer.tables, manifest)?;
+        let offered_nics = verbs::nic_records(&machine.snapshot)?;
+        let gpus = pairs(&manifest.gpus, &offered_gpus, &gpu_map, offer.gpus, "--gpu")?;
+        let nics = pairs(&manifest.nics, &offered_nics, &nic_map, offer.nics, "--uverbs")?;
 
         let is_taken = |gpu: &GpuRecord| gpus.iter().any(|pair| pair.1 == *gpu);
         let open = open
@@ -150,7 +98,7 @@ impl Plan {
             let former = manifest.former_bus_ids.get(&old.minor).unwrap_or(&old.bus_id);
             machine.snapshot.add_former_id(new.bus_id, *former);
         }
-        Ok(Self { machine, names: Names { gpus, nics, _open: open }, granted, images })
+        Ok(Self { machine, names: SavedNames { gpus, nics, _open: open }, granted, images })
     }
 }
 
@@ -186,7 +134,7 @@ fn pairs<D: Device + Clone>(
     Ok(pairs.into_iter().map(|(old, new)| (old.clone(), new.clone())).collect())
 }
 
-/// The manifest's own, which must be among those that a fresh lease with `named` could have.
+/// The manifest's capabilities, which must be among those that a fresh lease with `named` could have.
 fn capabilities(manifest: &Manifest, named: Capabilities) -> Result<Capabilities> {
     let saved = manifest.capabilities.iter().map(|name| name.parse::<Capability>());
     let saved: Capabilities = saved

@@ -3,16 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use launch::procfs::Task;
 
 use super::criu::Dump;
+use super::reattach;
 use super::running::{self, Running};
-
-/// How the files of a lease's devices, and those that come from them, show in `/proc`.
-const DEVICE_FILES: [&str; 4] =
-    ["/dev/nvidia", "/dev/infiniband/", "/dmabuf:", "anon_inode:[infinibandevent]"];
+use crate::families;
 
 #[derive(Args)]
 pub(crate) struct SaveOptions {
@@ -34,10 +32,17 @@ pub(crate) struct SaveOptions {
 }
 
 pub(crate) fn save(options: &SaveOptions) -> Result<u8> {
+    save_on(std::env::consts::ARCH, options)
+}
+
+fn save_on(arch: &str, options: &SaveOptions) -> Result<u8> {
+    if options.images.is_some() {
+        reattach::require_support(arch).context("--images is refused, and the job goes on")?;
+    }
     ensure!(nix::unistd::geteuid().is_root(), "cused lease save needs root, to look at the job");
     let mut lease = Running::find(options.pid)?;
     let holders: Vec<String> =
-        lease.processes.iter().filter_map(|&process| holdings(process)).collect();
+        lease.processes.iter().filter_map(|&process| held_devices(process)).collect();
     ensure!(
         holders.is_empty(),
         "{}; no device may be open at a save: run `cuda-checkpoint --toggle --pid PID` on each process \
@@ -58,12 +63,13 @@ pub(crate) fn save(options: &SaveOptions) -> Result<u8> {
 }
 
 /// The devices that a process has open or mapped, if any.
-fn holdings(process: Task) -> Option<String> {
+fn held_devices(process: Task) -> Option<String> {
     let maps = process.text("maps");
     let mapped = maps.lines().filter_map(|line| line.split_whitespace().nth(5)).map(str::to_owned);
     let files = running::files(process).map(|file| file.1).chain(mapped);
+    let prefixes = || families::ALL.iter().flat_map(|family| family.open_file_prefixes());
     let held: BTreeSet<String> =
-        files.filter(|file| DEVICE_FILES.iter().any(|start| file.starts_with(start))).collect();
+        files.filter(|file| prefixes().any(|start| file.starts_with(start))).collect();
     (!held.is_empty()).then(|| {
         let (name, inside) = (process.text("comm"), process.inner("NSpid").unwrap_or(0));
         format!(
@@ -73,4 +79,19 @@ fn holdings(process: Task) -> Option<String> {
             Vec::from_iter(held).join(", ")
         )
     })
+}
+
+#[test]
+fn a_dump_that_could_not_be_restored_is_refused_before_the_job_is_touched() {
+    let dir = tempfile::tempdir().unwrap();
+    let refusal = |images: Option<PathBuf>| {
+        let output = dir.path().join("manifest.json");
+        let options =
+            SaveOptions { pid: 1, output, images, leave_running: false, criu: Vec::new() };
+        format!("{:#}", save_on("aarch64", &options).unwrap_err())
+    };
+    assert!(refusal(Some(dir.path().join("images"))).contains("only on x86-64 so far"));
+    assert_eq!(dir.path().read_dir().unwrap().count(), 0);
+    // A manifest alone is of use on any architecture.
+    assert!(!refusal(None).contains("x86-64"));
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use topology::DeviceNumber;
 
-use crate::seccomp_profile::Profile;
+use crate::seccomp::Profile;
 
 /// A container's state, as runtimes give it to hooks and listeners.
 #[derive(Deserialize)]

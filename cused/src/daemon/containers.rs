@@ -10,13 +10,14 @@ use service::control::cused::Joined;
 use service::{Name, control, lock, wire};
 
 use super::bundle::{Bundle, State};
-use super::leases::Leases;
+use super::leases::{Changes, Leases};
 use super::process::Process;
 use super::record::Record;
 use super::workers;
-use crate::cuse::Numbering;
-use crate::driver_files::DriverFiles;
-use crate::worker::Request;
+use crate::families;
+use crate::seccomp::Mask;
+use crate::transport::cuse::Numbering;
+use crate::worker::WorkerRequest;
 
 /// What a runtime sends with each listener: one for a container, and one for each exec in it.
 #[derive(Deserialize)]
@@ -34,11 +35,11 @@ fn granted(leases: &Leases<'_>, bundle: &Bundle) -> Granted {
     granted.map(|(name, record)| (name.clone(), record.clone())).collect()
 }
 
-fn spell(granted: &Granted) -> String {
+fn list_names(granted: &Granted) -> String {
     Vec::from_iter(granted.iter().map(|lease| lease.0.as_str())).join(" and ")
 }
 
-/// The one whose worker serves just these leases, if there is one.
+/// The lease whose worker serves just these leases, if there is one.
 fn leader<'a>(leases: &Leases<'_>, granted: &'a Granted) -> Result<Option<&'a (Name, Record)>> {
     for (name, record) in granted {
         ensure!(record.is_open(), "the lease {name} is closed, as its worker has died");
@@ -54,7 +55,7 @@ fn leader<'a>(leases: &Leases<'_>, granted: &'a Granted) -> Result<Option<&'a (N
     Ok(granted.iter().find(|lease| is_one && lease.1.joined_to.is_none()))
 }
 
-/// Passes a listener to its worker. Any other is closed, which fails all of its trapped calls.
+/// Passes a listener to its worker. A listener of no lease is closed, which fails all of its trapped calls.
 pub(super) fn take_listener(leases: &Leases<'_>, runtime: &UnixStream) -> Result<()> {
     let Some((handover, fds)) = wire::receive::<Handover>(runtime)? else { return Ok(()) };
     let Handover { pid, fds: names, state } = handover;
@@ -70,7 +71,7 @@ pub(super) fn take_listener(leases: &Leases<'_>, runtime: &UnixStream) -> Result
         let (leader, record) = leader(leases, &granted)?.with_context(|| {
             format!(
                 "it has the leases {}, which only CDI can join; ask for one that holds all its devices",
-                spell(&granted)
+                list_names(&granted)
             )
         })?;
         let checked =
@@ -79,14 +80,14 @@ pub(super) fn take_listener(leases: &Leases<'_>, runtime: &UnixStream) -> Result
             .context("its seccomp profile is not gpugate's, or is older than the driver's table")?;
         let first = Process::find(state.pid).or_else(|| Process::find(pid));
         let Some(first) = first else { return Ok(()) };
-        granted.iter().try_for_each(|lease| note(leases, &lease.0, &state.id, &first))?;
+        granted.iter().try_for_each(|lease| note_container(leases, &lease.0, &state.id, &first))?;
         let socket = workers::socket(leases.config, leader);
-        control::call_with(&socket, &Request::Listen, &[listener.as_fd()])
+        control::call_with(&socket, &WorkerRequest::Listen, &[listener.as_fd()])
     };
     tie().with_context(|| format!("container {} is denied its devices", state.id))
 }
 
-fn note(leases: &Leases<'_>, name: &Name, id: &str, first: &Process) -> Result<()> {
+fn note_container(leases: &Leases<'_>, name: &Name, id: &str, first: &Process) -> Result<()> {
     let mut table = lock(&leases.table);
     let record = table.get_mut(name).with_context(|| format!("the lease {name} is gone"))?;
     record.containers.retain(|container| container.1.is_alive());
@@ -110,33 +111,29 @@ pub(super) fn join(leases: &Leases<'_>, bundle: &Path) -> Result<Joined> {
         "the container's lease is gone, or has new nodes; create the container again"
     );
     if leader(leases, &found)?.is_none() {
-        let turn = &mut lock(&leases.turn);
+        let changes = &mut lock(&leases.changes);
         found = granted(leases, &bundle);
         if leader(leases, &found)?.is_none() {
-            let joined = share_worker(leases, turn, &found);
-            joined.with_context(|| format!("cannot join the leases {}", spell(&found)))?;
+            let joined = share_worker(leases, changes, &found);
+            joined.with_context(|| format!("cannot join the leases {}", list_names(&found)))?;
             found = granted(leases, &bundle);
         }
     }
     let (_, leader) = leader(leases, &found)?.context("the container's leases have changed")?;
     let view = leader.edits.mounts.iter().filter(|mount| mount.path.starts_with("/sys"));
-    let gpus: Vec<String> = found.iter().flat_map(|lease| lease.1.gpus.clone()).collect();
-    let dirs = if gpus.is_empty() { &[][..] } else { &leases.config.cused.nvidia_dirs };
-    let files = DriverFiles::find(dirs);
-    Ok(Joined {
+    let mut joined = Joined {
         view: view.filter(|_| found.len() > 1).cloned().collect(),
-        gpus,
-        libraries: files.libraries(),
-        files: files.programs_and_vendor_files(leader.granted.parse().unwrap_or_default()),
-    })
+        gpus: found.iter().flat_map(|lease| lease.1.gpus.clone()).collect(),
+        libraries: Default::default(),
+        files: Vec::new(),
+    };
+    let granted = leader.granted.parse().unwrap_or_default();
+    families::ALL.iter().for_each(|family| family.list_files(leases.config, granted, &mut joined));
+    Ok(joined)
 }
 
 /// The new worker takes over the old nodes' numbers, which the runtime has allowed already.
-fn share_worker(
-    leases: &Leases<'_>,
-    turn: &mut super::leases::Turn,
-    parts: &Granted,
-) -> Result<()> {
+fn share_worker(leases: &Leases<'_>, changes: &mut Changes, parts: &Granted) -> Result<()> {
     let (leader, _) = parts.first().context("they are gone")?;
     let mut whole = Record::default();
     for (name, part) in parts {
@@ -152,17 +149,18 @@ fn share_worker(
         whole.capabilities += &format!(",{}", part.granted);
     }
     parts.iter().flat_map(|part| &part.1.worker).try_for_each(Process::kill)?;
-    let (worker, _) = leases.start(turn, leader, &whole, Numbering::Kept(whole.nodes.clone()))?;
+    let (worker, _) =
+        leases.start(changes, leader, &whole, Numbering::Kept(whole.nodes.clone()))?;
     for (name, part) in parts {
         let record = Record {
             granted: worker.report.granted.clone(),
             worker: Some(worker.process.clone()),
             joined_to: Some(leader.clone()).filter(|leader| leader != name),
-            trapped: worker.report.trapped.clone(),
+            trapped: Mask::of_ioctls(&worker.report.container.trapped),
             ..part.clone()
         };
         leases.put(name, record)?;
     }
-    tracing::info!("leases {}: joined, for a container that has them all", spell(parts));
+    tracing::info!("leases {}: joined, for a container that has them all", list_names(parts));
     worker.go()
 }

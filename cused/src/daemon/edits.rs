@@ -1,6 +1,5 @@
-//! What a runtime adds to a lease's container, and the host's files that that names.
+//! What a runtime adds to a lease's container, and the host's files for that.
 
-use std::cell::LazyCell;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
@@ -10,13 +9,13 @@ use service::config::Config;
 use service::control::cused::Lease;
 use service::{Edits, Name, Node, records};
 
-use crate::container::{PRELOAD, PRELOAD_LIST, PRELOAD_PATH, make_node};
-use crate::driver_files::{DriverFiles, is_driver_file};
-use crate::worker::Report;
+use crate::families;
+use crate::lease::{Access, ContainerSpec, PRELOAD, PRELOAD_LIST, PRELOAD_PATH};
+use crate::sys::nodes::make_node;
 
 /// Nodes cannot be in the run directory, which is mounted `nodev`.
 pub(super) const NODES: &str = "/dev/gpugate";
-/// Runtimes tell systemd of a device by its link here. One without is lost at `daemon-reload`.
+/// Runtimes tell systemd of a device by its link here. A device with no link is lost at `daemon-reload`.
 const LINKS: &str = "/dev/char";
 const PRELOAD_FILE: &str = "preload.so";
 const LIST_FILE: &str = "ld.so.preload";
@@ -34,11 +33,12 @@ pub(super) fn install_preload(config: &Config) -> Result<()> {
     Ok(())
 }
 
-/// Makes the lease's nodes on the host, and adds to its view's edits all that never changes.
+/// Translates a container's description into additions to its view's edits, and makes on the host
+/// the nodes that they name. A runtime passes on none of the host's variables.
 pub(super) fn make(
     config: &Config,
     name: &Name,
-    report: &Report,
+    spec: &ContainerSpec,
     mut edits: Edits,
 ) -> Result<Edits> {
     remove_nodes(name)?;
@@ -46,44 +46,30 @@ pub(super) fn make(
     records::make_private(&dir)?;
     fs::create_dir_all(LINKS)?;
     let root = File::open(&dir)?;
-    let opened = report.filtered.iter().chain(&report.passed_through).map(|node| (node, true));
-    for ((name, number), may_open) in opened.chain(report.shown.iter().map(|node| (node, false))) {
-        make_node(&root, name, *number)?;
-        let (host_path, path) = (dir.join(name), Path::new("/dev").join(name));
-        // As root, NVIDIA's libraries remove a node that looks wrong to them, unless it is a mount point.
-        if name.starts_with("nvidia") {
+    for node in &spec.nodes {
+        let number = node.number;
+        make_node(&root, &node.path, number)?;
+        let (host_path, path) = (dir.join(&node.path), Path::new("/dev").join(&node.path));
+        if node.is_mount_point {
             edits.bind(&host_path, &path);
         }
-        if may_open {
-            let is_own = report.filtered.iter().any(|node| node.1 == *number);
-            link(if is_own { &host_path } else { &path }, &format!("{LINKS}/{number}"))?;
-            edits.nodes.push(Node { path, host_path, number: *number });
-        }
+        let linked = match node.access {
+            Access::Cuse => &host_path,
+            Access::Real => &path,
+            Access::Denied => continue,
+        };
+        link(linked, &format!("{LINKS}/{number}"))?;
+        edits.nodes.push(Node { path, host_path, number });
     }
     edits.bind(config.state_dir.join(PRELOAD_FILE), PRELOAD_PATH);
     edits.bind(config.state_dir.join(LIST_FILE), PRELOAD_LIST);
-    // NVIDIA's toolkit then adds no real node, whatever the image asks for.
-    edits.env.insert("NVIDIA_VISIBLE_DEVICES".to_owned(), "void".to_owned());
-    if !report.gpus.is_empty() {
-        let files = DriverFiles::find(&config.cused.nvidia_dirs);
-        if let Some(warning) = files.warning(report.granted.parse().unwrap_or_default()) {
-            tracing::warn!("lease {name}: {warning}");
-        }
-    }
+    edits.env.extend(spec.env.clone());
     Ok(edits)
 }
 
-/// Completes a reply. The driver's files are looked up for each, as they may be installed or
-/// upgraded while a lease lasts; a CDI spec leaves them to its hook for the same reason.
+/// Completes a reply with the files that the drivers have on the host at this moment.
 pub(super) fn with_driver_files(config: &Config, mut leases: Vec<Lease>) -> Vec<Lease> {
-    let files = LazyCell::new(|| DriverFiles::find(&config.cused.nvidia_dirs));
-    for lease in leases.iter_mut().filter(|lease| !lease.gpus.is_empty()) {
-        let granted = lease.capabilities.parse().unwrap_or_default();
-        // A record of an earlier release has those that it was made with.
-        lease.edits.mounts.retain(|mount| !is_driver_file(&mount.path));
-        lease.edits.mounts.extend(files.mounts(granted));
-        lease.warnings.extend(files.warning(granted));
-    }
+    families::ALL.iter().for_each(|family| family.add_file_mounts(config, &mut leases));
     leases
 }
 

@@ -9,60 +9,52 @@ use launch::mounts::Detached;
 use nix::sched::{CloneFlags, setns};
 use rustix::fs::{Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2};
 use service::control;
-use service::control::cused::{Joined, Request};
+use service::control::cused::{Joined, LeaseRequest};
 
 use super::bundle::{Bundle, State};
-use crate::container::hide_other_gpus;
-use crate::driver_files::{Image, Installer};
-use crate::nvidia::Module;
+use crate::families::{self, Rootfs};
+use crate::lease::ListedGpu;
 
 pub(crate) fn hook(socket: &Path) -> Result<u8> {
     let state = serde_json::Deserializer::from_reader(std::io::stdin()).into_iter().next();
     let state: State = state.context("no state came")?.context("the container's state")?;
     prepare(socket, &state).map(|()| 0).inspect_err(|error| {
-        let failed = Request::HookFailed { container: state.id, cause: format!("{error:#}") };
+        let failed = LeaseRequest::HookFailed { container: state.id, cause: format!("{error:#}") };
         // If the daemon is gone, standard error still has the cause.
         let _ = control::call::<()>(socket, &failed);
     })
 }
 
 fn prepare(socket: &Path, state: &State) -> Result<()> {
-    let Joined { view, gpus, libraries, files } =
-        control::call(socket, &Request::Join { bundle: state.bundle.clone() })?;
+    let joined: Joined =
+        control::call(socket, &LeaseRequest::Join { bundle: state.bundle.clone() })?;
     let bundle = Bundle::read(&state.bundle)?;
-    let copies = view.iter().map(|mount| Detached::copy_of(&mount.host_path)?.private());
+    let copies = joined.view.iter().map(|mount| Detached::copy_of(&mount.host_path)?.private());
     let copies = copies.collect::<Result<Vec<_>>>()?;
-    let driver = (!libraries.is_empty()).then(Module::loaded).transpose()?;
-    let backing = Image::open(bundle.root())?;
+    let backing = File::open(bundle.root());
+    let backing = backing.with_context(|| format!("cannot open {}", bundle.root().display()))?;
     setns(File::open(format!("/proc/{}/ns/mnt", state.pid))?, CloneFlags::CLONE_NEWNS)
         .context("cannot enter the container")?;
     let root = File::open(bundle.root()).context("cannot open the container's root")?;
-    for (copy, mount) in copies.iter().zip(&view) {
+    for (copy, mount) in copies.iter().zip(&joined.view) {
         // The image's links must not lead out.
         let place = openat2(&root, &mount.path, OFlags::PATH, Mode::empty(), ResolveFlags::IN_ROOT);
         let attached = place.map_err(Into::into).and_then(|place| copy.attach_on(place));
         attached
             .with_context(|| format!("cannot cover the container's {}", mount.path.display()))?;
     }
-    cover_gpu_list(&root, gpus).context("cannot hide the other GPUs in the container's /proc")?;
+    cover_proc(&root, &joined.gpus)
+        .context("cannot hide the other GPUs in the container's /proc")?;
 
     // Any user of the container must be able to read what is made in its image.
     rustix::process::umask(Mode::from(0o022));
-    let installer = Installer {
-        image: Image::open(bundle.root())?,
-        backing,
-        is_read_only: bundle.is_read_only(),
-        library_path: bundle.library_path(),
-    };
-    files.iter().try_for_each(|file| installer.add_file(file))?;
-    if let Some(driver) = driver {
-        installer.add_libraries(libraries, &driver.version)?;
-    }
-    Ok(())
+    let (is_read_only, library_path) = (bundle.is_read_only(), bundle.library_path());
+    let rootfs = Rootfs { root, backing, is_read_only, library_path };
+    families::ALL.iter().try_for_each(|family| family.install_files(&rootfs, &joined))
 }
 
-/// runc refuses a spec's mount there.
-fn cover_gpu_list(root: &File, gpus: Vec<String>) -> Result<()> {
+/// runc refuses a spec's mount in `/proc`.
+fn cover_proc(root: &File, gpus: &[String]) -> Result<()> {
     // Anything but a procfs is the image's own, and lists no GPU.
     let proc = match openat2(root, "proc", OFlags::PATH, Mode::empty(), ResolveFlags::IN_ROOT) {
         Err(rustix::io::Errno::NOENT) => return Ok(()),
@@ -72,5 +64,6 @@ fn cover_gpu_list(root: &File, gpus: Vec<String>) -> Result<()> {
         return Ok(());
     }
     rustix::process::fchdir(&proc)?;
-    hide_other_gpus(".".as_ref(), gpus.into_iter().map(|bus_id| (bus_id, None)))
+    let gpus = gpus.iter().map(|bus_id| ListedGpu { bus_id: bus_id.clone(), seen_minor: None });
+    families::cover_proc(".".as_ref(), &Vec::from_iter(gpus))
 }

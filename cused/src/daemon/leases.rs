@@ -8,13 +8,13 @@ use std::process::Child;
 use std::sync::Mutex;
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use capabilities::{Capabilities, Capability};
 use serde::de::DeserializeOwned;
 use service::config::Config;
 use service::control::cused::{Lease, NewLease};
 use service::control::sysfsd::{self, View};
-use service::control::{self, Labels};
+use service::control::{self, ErrorCode, Labels};
 use service::records::{self, Records};
 use service::{Name, lock};
 
@@ -23,16 +23,17 @@ use super::profile_file::ProfileFile;
 use super::record::Record;
 use super::workers::{self, Starting};
 use super::{cdi, edits};
-use crate::cuse::Numbering;
-use crate::nvidia::TableOptions;
-use crate::seccomp_profile::Cube;
+use crate::families::TableOptions;
+use crate::lease::Access;
+use crate::seccomp::Mask;
+use crate::transport::cuse::Numbering;
 use crate::worker::Order;
 
 const MAX_DEVICES: usize = 1024;
 
-/// Held throughout each change, which may wait long for a driver.
+/// The state that is locked throughout each change, which may wait long for a driver.
 #[derive(Default)]
-pub(super) struct Turn {
+pub(super) struct Changes {
     pub(super) children: Vec<Child>,
     /// The closed leases that have failed to open: when, and why.
     pub(super) failures: BTreeMap<Name, (Instant, String)>,
@@ -40,17 +41,21 @@ pub(super) struct Turn {
 
 pub(super) struct Leases<'a> {
     pub(super) config: &'a Config,
-    /// For the CDI hook. It is looked up early, as an upgrade changes the answer.
+    /// This program, for the CDI hook. Its path is looked up early, as an upgrade changes the answer.
     program: PathBuf,
     pub(super) records: Records,
-    /// Held only briefly, and after `turn`.
+    /// Held only briefly, and after `changes`.
     pub(super) table: Mutex<BTreeMap<Name, Record>>,
-    pub(super) turn: Mutex<Turn>,
-    /// Held after `turn` and before `table`.
+    pub(super) changes: Mutex<Changes>,
+    /// Held after `changes` and before `table`.
     profile: Mutex<ProfileFile<'a>>,
 }
 
-/// They tell this daemon's views from others.
+fn no_lease(name: &Name) -> anyhow::Error {
+    ErrorCode::NotFound.error(format!("there is no lease {name}"))
+}
+
+/// The labels that tell this daemon's views from others.
 pub(super) fn view_labels() -> Labels {
     Labels::from([("owner".to_owned(), "cused".to_owned())])
 }
@@ -66,7 +71,7 @@ impl<'a> Leases<'a> {
             program: std::env::current_exe()?,
             records,
             table,
-            turn: Mutex::default(),
+            changes: Mutex::default(),
             profile: Mutex::new(profile),
         };
         lock(&leases.profile).write(|| leases.trapped())?;
@@ -78,7 +83,7 @@ impl<'a> Leases<'a> {
         lock(&self.profile).refresh(|| self.trapped());
     }
 
-    fn trapped(&self) -> BTreeSet<Cube> {
+    fn trapped(&self) -> BTreeSet<Mask> {
         lock(&self.table).values().flat_map(|record| &record.trapped).copied().collect()
     }
 
@@ -87,7 +92,7 @@ impl<'a> Leases<'a> {
     }
 
     pub(super) fn get(&self, name: &Name) -> Result<Record> {
-        lock(&self.table).get(name).cloned().with_context(|| format!("there is no lease {name}"))
+        lock(&self.table).get(name).cloned().ok_or_else(|| no_lease(name))
     }
 
     pub(super) fn put(&self, name: &Name, record: Record) -> Result<()> {
@@ -97,14 +102,21 @@ impl<'a> Leases<'a> {
         Ok(())
     }
 
-    pub(super) fn ask_sysfsd<T: DeserializeOwned>(&self, request: &sysfsd::Request) -> Result<T> {
+    pub(super) fn ask_sysfsd<T: DeserializeOwned>(
+        &self,
+        request: &sysfsd::ViewRequest,
+    ) -> Result<T> {
         control::call(&self.config.run_dir.join(sysfsd::SOCKET), request).context("sysfsd")
     }
 
     pub(super) fn create(&self, new: NewLease) -> Result<Lease> {
         let count = new.gpus.len() + new.nics.len();
-        ensure!((1..=MAX_DEVICES).contains(&count), "a lease has 1 to {MAX_DEVICES} GPUs and NICs");
-        let find = |pid| Process::find(pid).with_context(|| format!("there is no process {pid}"));
+        ensure!(
+            (1..=MAX_DEVICES).contains(&count),
+            ErrorCode::BadRequest.error(format!("a lease has 1 to {MAX_DEVICES} GPUs and NICs"))
+        );
+        let no_process = |pid| ErrorCode::NotFound.error(format!("there is no process {pid}"));
+        let find = |pid| Process::find(pid).ok_or_else(|| no_process(pid));
         let record = Record {
             created: records::now(),
             labels: new.labels,
@@ -115,9 +127,12 @@ impl<'a> Leases<'a> {
             ..Record::default()
         };
         let name = new.name.map_or_else(Name::random, Ok)?;
-        let turn = &mut lock(&self.turn);
-        ensure!(!self.records.has(&name), "there is a lease {name} already");
-        if let Err(error) = self.open(turn, &name, record) {
+        let changes = &mut lock(&self.changes);
+        ensure!(
+            !self.records.has(&name),
+            ErrorCode::AlreadyExists.error(format!("there is a lease {name} already"))
+        );
+        if let Err(error) = self.open(changes, &name, record) {
             lock(&self.table).remove(&name);
             let _ = self.records.remove(&name).and_then(|()| self.clear(&name));
             return Err(error);
@@ -129,26 +144,35 @@ impl<'a> Leases<'a> {
     }
 
     /// Gives a lease a worker of its own, new nodes, and all that names them.
-    pub(super) fn open(&self, turn: &mut Turn, name: &Name, mut record: Record) -> Result<()> {
+    pub(super) fn open(
+        &self,
+        changes: &mut Changes,
+        name: &Name,
+        mut record: Record,
+    ) -> Result<()> {
         let taken: Vec<u32> =
             lock(&self.table).values().flat_map(|it| &it.nodes).map(|node| node.1.minor).collect();
         // With nvidiactl and nvidia-uvm.
         let count = u32::try_from(record.gpus.len() + record.nics.len() + 2)?;
         let first = workers::take_minors(self.config, count, |minor| taken.contains(&minor))?;
-        let (worker, view) = self.start(turn, name, &record, Numbering::From(first))?;
-        let report = &worker.report;
+        let (worker, view) = self.start(changes, name, &record, Numbering::From(first))?;
+        let (report, spec) = (&worker.report, &worker.report.container);
+        let own = spec.nodes.iter().filter(|node| node.access == Access::Cuse);
         record = Record {
-            gpus: report.gpus.clone(),
+            gpus: spec.gpus.iter().map(|gpu| gpu.bus_id.clone()).collect(),
             nics: report.nics.clone(),
             granted: report.granted.clone(),
             worker: Some(worker.process.clone()),
             joined_to: None,
-            nodes: report.filtered.clone(),
-            trapped: report.trapped.clone(),
-            edits: edits::make(self.config, name, report, view.edits)?,
+            nodes: own.map(|node| (node.path.clone(), node.number)).collect(),
+            trapped: Mask::of_ioctls(&spec.trapped),
+            edits: edits::make(self.config, name, spec, view.edits)?,
             containers: Vec::new(),
             ..record
         };
+        let described = edits::with_driver_files(self.config, vec![record.describe(name)]);
+        let warnings = described.iter().flat_map(|lease| &lease.warnings);
+        warnings.for_each(|warning| tracing::warn!("lease {name}: {warning}"));
         cdi::write(self.config, &self.program, name, &record.edits)?;
         self.put(name, record)?;
         worker.go()
@@ -157,7 +181,7 @@ impl<'a> Leases<'a> {
     /// A worker and a view for what `record` holds.
     pub(super) fn start(
         &self,
-        turn: &mut Turn,
+        changes: &mut Changes,
         name: &Name,
         record: &Record,
         numbering: Numbering,
@@ -172,38 +196,41 @@ impl<'a> Leases<'a> {
             tables: TableOptions::of(self.config),
             numbering,
         };
-        let mut worker = Starting::new(self.config, &order, &mut turn.children)?;
+        let mut worker = Starting::new(self.config, &order, &mut changes.children)?;
         // The worker may have read a table that the last sweep did not see.
         self.refresh_profile();
         let snapshot = std::mem::take(&mut worker.report.snapshot);
         let request =
-            sysfsd::Request::Serve { name: name.clone(), snapshot, labels: view_labels() };
+            sysfsd::ViewRequest::Serve { name: name.clone(), snapshot, labels: view_labels() };
         Ok((worker, self.ask_sysfsd(&request)?))
     }
 
     fn check_capabilities(&self, record: &Record) -> Result<()> {
         let named: Capabilities =
-            record.capabilities.parse().map_err(|cause| anyhow!("{cause}"))?;
+            record.capabilities.parse().map_err(|cause| ErrorCode::BadRequest.error(cause))?;
         let mut allowed = self.config.cused.privileged;
         if !record.gpus.is_empty() && !record.nics.is_empty() {
             allowed = allowed.with(Capability::Rdma);
         }
         match named.iter().find(|&one| one.is_privileged() && !allowed.has(one)) {
             Some(one) => {
-                Err(anyhow!("{one} is privileged; add it to cused.privileged in the configuration"))
+                let cure = "add it to cused.privileged in the configuration";
+                Err(ErrorCode::PermissionDenied.error(format!("{one} is privileged; {cure}")))
             }
             None => Ok(()),
         }
     }
 
-    pub(super) fn remove(&self, _: &mut Turn, name: &Name, force: bool) -> Result<()> {
+    pub(super) fn remove(&self, _: &mut Changes, name: &Name, force: bool) -> Result<()> {
         let mut table = lock(&self.table);
-        ensure!(table.contains_key(name) || self.records.has(name), "there is no lease {name}");
+        ensure!(table.contains_key(name) || self.records.has(name), no_lease(name));
         let running = table.get(name).map(Record::running).unwrap_or_default();
         ensure!(
             force || running.is_empty(),
-            "the container {} runs on the lease {name}; stop it, or use --force",
-            running.join(", ")
+            ErrorCode::InUse.error(format!(
+                "the container {} runs on the lease {name}; stop it, or use --force",
+                running.join(", ")
+            ))
         );
         let worker = table.remove(name).and_then(|record| record.worker);
         drop(table);
@@ -223,9 +250,10 @@ impl<'a> Leases<'a> {
     }
 
     pub(super) fn remove_views(&self, unwanted: impl Fn(&Name) -> bool) -> Result<()> {
-        let views: Vec<View> = self.ask_sysfsd(&sysfsd::Request::List {})?;
+        let views: Vec<View> = self.ask_sysfsd(&sysfsd::ViewRequest::List {})?;
         let own = views.into_iter().filter(|view| view.labels == view_labels());
-        own.filter(|view| unwanted(&view.name))
-            .try_for_each(|View { name, .. }| self.ask_sysfsd(&sysfsd::Request::Remove { name }))
+        own.filter(|view| unwanted(&view.name)).try_for_each(|View { name, .. }| {
+            self.ask_sysfsd(&sysfsd::ViewRequest::Remove { name })
+        })
     }
 }

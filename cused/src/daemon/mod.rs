@@ -19,7 +19,7 @@ use anyhow::{Result, ensure};
 use rustix::thread::CapabilitySet as Set;
 use serde_json::to_value;
 use service::config::ServeOptions;
-use service::control::cused::{Request, SOCKET, State};
+use service::control::cused::{LeaseRequest, SOCKET, State};
 use service::metrics::{self, Family, Value};
 use service::systemd::{self, Inherited};
 use service::{control, lock};
@@ -27,10 +27,12 @@ use service::{control, lock};
 pub(crate) use self::hook::hook;
 use self::leases::Leases;
 use self::profile_file::ProfileFile;
-use crate::seccomp_profile;
-use crate::worker::{self, Counts};
+pub(crate) use self::profile_file::make_profile;
+use crate::seccomp;
+use crate::worker::{Counts, WorkerRequest};
 
-/// Its own, and those that workers and porters keep or need in order to give up the rest.
+/// The daemon's own, and those that workers and device openers keep or need in order to give up
+/// the rest.
 const CAPABILITIES: [Set; 10] = [
     Set::CHECKPOINT_RESTORE,
     Set::DAC_OVERRIDE,
@@ -47,13 +49,13 @@ const CAPABILITIES: [Set; 10] = [
 pub(crate) fn serve(options: &ServeOptions) -> Result<u8> {
     let config = &options.config.load()?;
     if options.check {
-        return seccomp_profile::make(config, config.cused.seccomp_base.as_deref(), &[]).map(|_| 0);
+        return make_profile(config, config.cused.seccomp_base.as_deref(), &[]).map(|_| 0);
     }
     let profile = ProfileFile::new(config)?;
     ensure!(launch::privileges::is_root(), "cused serve needs root, to make devices");
     let mut inherited = Inherited::start("cused", &config.run_dir)?;
     let requests = inherited.listen(&config.run_dir.join(SOCKET))?;
-    let listeners = inherited.listen(&config.run_dir.join(seccomp_profile::SOCKET))?;
+    let listeners = inherited.listen(&config.run_dir.join(seccomp::SOCKET))?;
     let scrapes = metrics::listen(config.cused.metrics);
     service::confine(Set::from_iter(CAPABILITIES))?;
     let leases = &Leases::recover(config, profile)?;
@@ -79,17 +81,17 @@ pub(crate) fn serve(options: &ServeOptions) -> Result<u8> {
     })
 }
 
-fn answer(request: Request, leases: &Leases<'_>) -> Result<serde_json::Value> {
+fn answer(request: LeaseRequest, leases: &Leases<'_>) -> Result<serde_json::Value> {
     let one = |lease| to_value(edits::with_driver_files(leases.config, vec![lease]).pop());
     Ok(match request {
-        Request::Create(new) => one(leases.create(new)?),
-        Request::List {} => to_value(edits::with_driver_files(leases.config, leases.list())),
-        Request::Show { name } => one(leases.get(&name)?.describe(&name)),
-        Request::Remove { name, force } => {
-            to_value(leases.remove(&mut lock(&leases.turn), &name, force)?)
+        LeaseRequest::Create(new) => one(leases.create(new)?),
+        LeaseRequest::List {} => to_value(edits::with_driver_files(leases.config, leases.list())),
+        LeaseRequest::Show { name } => one(leases.get(&name)?.describe(&name)),
+        LeaseRequest::Remove { name, force } => {
+            to_value(leases.remove(&mut lock(&leases.changes), &name, force)?)
         }
-        Request::Join { bundle } => to_value(containers::join(leases, &bundle)?),
-        Request::HookFailed { container, cause } => {
+        LeaseRequest::Join { bundle } => to_value(containers::join(leases, &bundle)?),
+        LeaseRequest::HookFailed { container, cause } => {
             tracing::error!("container {container} cannot start: {cause}");
             to_value(())
         }
@@ -106,7 +108,7 @@ fn gather(leases: &Leases<'_>) -> Vec<Family> {
     for lease in all.iter().filter(|lease| lease.state == State::Open && lease.joined_to.is_none())
     {
         let socket = workers::socket(leases.config, &lease.name);
-        let Ok(counts) = control::call::<Counts>(&socket, &worker::Request::Counts) else {
+        let Ok(counts) = control::call::<Counts>(&socket, &WorkerRequest::Counts) else {
             continue;
         };
         let name = ("lease", lease.name.to_string());

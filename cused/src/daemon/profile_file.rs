@@ -2,18 +2,31 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use service::config::Config;
 use service::control::cused::PROFILE;
-use tablegen::{Choice, Store};
+use tablegen::Store;
 
-use crate::nvidia::TableOptions;
-use crate::seccomp_profile::{Base, Cube};
+use crate::families::{self, TableOptions};
+use crate::seccomp::{Base, Mask};
 
 /// Each table's file, with its inode, size and time of change.
 type Listing = Vec<(PathBuf, Option<(u64, u64, i64, i64)>)>;
+
+/// The text of a profile for every driver that has a table. A damaged table is an error.
+pub(crate) fn make_profile(
+    config: &Config,
+    base: Option<&Path>,
+    caps: &[String],
+) -> Result<String> {
+    let (base, tables) = (Base::read(base)?, TableOptions::of(config));
+    if let Some(damage) = Store::open_usable(tables.dir()).1.into_iter().next() {
+        return Err(damage);
+    }
+    base.merge(config, &families::ioctls_of_every_driver(&tables)?, BTreeSet::new(), caps)
+}
 
 pub(super) struct ProfileFile<'a> {
     config: &'a Config,
@@ -33,7 +46,7 @@ impl<'a> ProfileFile<'a> {
 
     /// Writes the file if a table has come, gone or changed. `leased` gives the ioctls that leases
     /// need trapped: a lease keeps its table, even one whose file is gone.
-    pub(super) fn write(&mut self, leased: impl FnOnce() -> BTreeSet<Cube>) -> Result<()> {
+    pub(super) fn write(&mut self, leased: impl FnOnce() -> BTreeSet<Mask>) -> Result<()> {
         let tables = TableOptions::of(self.config);
         let stamp = |path: PathBuf| {
             let file = path.metadata().ok();
@@ -45,21 +58,21 @@ impl<'a> ProfileFile<'a> {
         if self.written.as_ref() == Some(&listing) {
             return Ok(());
         }
-        let (store, damaged) = Store::open_usable(tables.dir());
-        let drivers = store.all().iter().map(Choice::abi).collect::<Result<Vec<_>>>()?;
-        let profile = self.base.merge(self.config, &drivers, leased(), &[])?;
+        let damaged = Store::open_usable(tables.dir()).1;
+        let ioctls = families::ioctls_of_every_driver(&tables)?;
+        let profile = self.base.merge(self.config, &ioctls, leased(), &[])?;
         topology::save(&self.config.run_dir.join(PROFILE), profile.as_bytes())?;
         damaged.iter().for_each(|error| tracing::error!("ignoring a table: {error:#}"));
         if self.written.replace(listing).is_some() {
             tracing::info!("the tables in {} have changed", tables.dir().display());
         }
-        drop((store, drivers, profile));
+        drop((ioctls, profile));
         launch::heap::trim();
         Ok(())
     }
 
     /// The same, but a failure only leaves the old file in place until the next try.
-    pub(super) fn refresh(&mut self, leased: impl FnOnce() -> BTreeSet<Cube>) {
+    pub(super) fn refresh(&mut self, leased: impl FnOnce() -> BTreeSet<Mask>) {
         let failure = self.write(leased).err().map(|error| format!("{error:#}"));
         if let Some(cause) = failure.as_ref().filter(|_| failure != self.failure) {
             tracing::error!("the seccomp profile lacks the newest tables: {cause}");

@@ -8,7 +8,7 @@ use topology::DeviceNumber;
 
 use super::cdi;
 use super::process::Process;
-use crate::seccomp_profile::Cube;
+use crate::seccomp::Mask;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Record {
@@ -22,13 +22,13 @@ pub(super) struct Record {
     /// As they were named.
     pub(super) capabilities: String,
 
-    // The rest is of its latest worker.
+    // The other fields are of the lease's latest worker.
     pub(super) granted: String,
     pub(super) worker: Option<Process>,
     pub(super) joined_to: Option<Name>,
-    /// Its own CUSE nodes, by their paths below `/dev`.
+    /// The lease's own CUSE nodes, by their paths below `/dev`.
     pub(super) nodes: Vec<(String, DeviceNumber)>,
-    pub(super) trapped: Vec<Cube>,
+    pub(super) trapped: Vec<Mask>,
     /// Without the driver's files, which are looked up when they are needed.
     pub(super) edits: Edits,
     /// Each with the runtime's id and its first process. Some may have ended.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use service::{Name, lock, records};
 
-use super::leases::{Leases, Turn};
+use super::leases::{Changes, Leases};
 use super::{cdi, edits, workers};
 
 const PAUSE: Duration = Duration::from_secs(1);
@@ -21,14 +21,14 @@ pub(super) fn sweep(leases: &Leases<'_>) -> ! {
         leases.refresh_profile();
         let names: Vec<Name> = lock(&leases.table).keys().cloned().collect();
         for name in &names {
-            if let Err(error) = tend(leases, &mut lock(&leases.turn), name) {
+            if let Err(error) = maintain(leases, &mut lock(&leases.changes), name) {
                 tracing::error!("lease {name}: {error:#}");
             }
         }
         {
-            let turn = &mut lock(&leases.turn);
-            turn.children.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
-            turn.failures.retain(|name, _| names.contains(name));
+            let changes = &mut lock(&leases.changes);
+            changes.children.retain_mut(|child| matches!(child.try_wait(), Ok(None)));
+            changes.failures.retain(|name, _| names.contains(name));
             if cleared.is_none_or(|last| last.elapsed() > LEFTOVERS_EVERY) {
                 cleared = Some(Instant::now());
                 if let Err(error) = clear_leftovers(leases) {
@@ -40,16 +40,17 @@ pub(super) fn sweep(leases: &Leases<'_>) -> ! {
     }
 }
 
-fn tend(leases: &Leases<'_>, turn: &mut Turn, name: &Name) -> Result<()> {
+/// Removes a lease whose owner has ended, and reopens one whose worker has died.
+fn maintain(leases: &Leases<'_>, changes: &mut Changes, name: &Name) -> Result<()> {
     let Ok(mut record) = leases.get(name) else { return Ok(()) };
     let is_orphan = record.owner.as_ref().is_some_and(|owner| !owner.is_alive());
     if is_orphan && record.running().is_empty() {
-        return leases.remove(turn, name, false);
+        return leases.remove(changes, name, false);
     }
     if record.is_open() {
         return Ok(());
     }
-    // A new worker would be of no use to these, whose listeners died with the old one.
+    // A new worker would be of no use to running containers, whose listeners died with the old one.
     if !record.running().is_empty() {
         if record.worker.take().is_some() {
             tracing::error!(
@@ -59,17 +60,17 @@ fn tend(leases: &Leases<'_>, turn: &mut Turn, name: &Name) -> Result<()> {
         }
         return Ok(());
     }
-    if turn.failures.get(name).is_some_and(|last| last.0.elapsed() < RETRY) {
+    if changes.failures.get(name).is_some_and(|last| last.0.elapsed() < RETRY) {
         return Ok(());
     }
-    match leases.open(turn, name, record) {
+    match leases.open(changes, name, record) {
         Ok(()) => {
-            turn.failures.remove(name);
+            changes.failures.remove(name);
             tracing::info!("lease {name}: open again, with a new worker");
         }
         Err(error) => {
             let cause = format!("{error:#}");
-            let last = turn.failures.insert(name.clone(), (Instant::now(), cause.clone()));
+            let last = changes.failures.insert(name.clone(), (Instant::now(), cause.clone()));
             if last.is_none_or(|last| last.1 != cause) {
                 tracing::error!("lease {name}: stays closed for now: {cause}");
             }

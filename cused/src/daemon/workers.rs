@@ -7,17 +7,17 @@ use std::path::PathBuf;
 use std::process::Child;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use service::config::Config;
 use service::{Name, records, systemd, wire};
 
 use super::process::Process;
-use crate::worker::{Order, Report};
+use crate::transport::cuse::Numbering;
+use crate::worker::{Order, Report, Started};
 
 /// A GPU without persistence mode takes seconds to open.
 const PATIENCE: Duration = Duration::from_secs(120);
-/// Those below are for `cused run`, which takes the lowest that is free.
-const MINORS: std::ops::Range<u32> = 1 << 12..1 << 20;
+const MINORS: std::ops::Range<u32> = Numbering::SERVED;
 
 pub(super) fn sockets(config: &Config) -> PathBuf {
     config.run_dir.join("workers")
@@ -27,8 +27,8 @@ pub(super) fn socket(config: &Config, name: &Name) -> PathBuf {
     sockets(config).join(name.as_str())
 }
 
-/// The first of `count` minors. They are handed out in turn: a container whose worker has died may
-/// still open its old numbers, and must not find another lease there.
+/// The first of `count` minors. Minors are handed out in turn, so that a dead worker's are not
+/// reused soon.
 pub(super) fn take_minors(
     config: &Config,
     count: u32,
@@ -56,18 +56,38 @@ impl Starting {
     /// The new process is added to `children`, to be reaped.
     pub(super) fn new(config: &Config, order: &Order, children: &mut Vec<Child>) -> Result<Self> {
         let listener = systemd::bind(&socket(config, &order.name))?;
-        let (child, socket) = service::spawn_self("cused", "worker")?;
+        let (mut child, socket) = service::spawn_self("cused", "worker")?;
         let process = Process::find(child.id().cast_signed());
+        let sent = wire::send(&socket, order, &[listener.as_fd()]);
+        let report = sent.and_then(|()| await_report(&mut child, &socket, PATIENCE));
         children.push(child);
-        let process = process.context("the worker is not in /proc")?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        wire::send(&socket, order, &[listener.as_fd()])?;
-        let reply = wire::receive::<Result<Report, String>>(&socket).context("the worker hangs")?;
-        let report = reply.context("the worker has ended")?.0.map_err(|cause| anyhow!(cause))?;
-        Ok(Self { process, report, socket })
+        Ok(Self {
+            report: report?,
+            process: process.context("the worker is not in /proc")?,
+            socket,
+        })
     }
 
     pub(super) fn go(self) -> Result<()> {
         wire::send(&self.socket, &"go", &[]).context("the worker has ended")
     }
+}
+
+/// Kills a worker that does not report in time, as it would keep its nodes and GPUs for good.
+fn await_report(worker: &mut Child, socket: &UnixStream, patience: Duration) -> Result<Report> {
+    socket.set_read_timeout(Some(patience))?;
+    let reply = wire::receive::<Started>(socket).inspect_err(|_| _ = worker.kill());
+    let (started, _) = reply.context("the worker hangs")?.context("the worker has ended")?;
+    started.map_err(|(code, cause)| code.error(cause))
+}
+
+#[test]
+fn a_worker_that_hangs_while_it_starts_is_killed() {
+    use std::os::unix::process::ExitStatusExt;
+
+    let (ours, _theirs) = UnixStream::pair().unwrap();
+    let mut worker = std::process::Command::new("sleep").arg("20").spawn().unwrap();
+    let error = await_report(&mut worker, &ours, Duration::from_millis(10)).err().unwrap();
+    assert_eq!(error.to_string(), "the worker hangs");
+    assert_eq!(worker.wait().unwrap().signal(), Some(libc::SIGKILL));
 }

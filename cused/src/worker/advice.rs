@@ -5,6 +5,8 @@ use std::sync::{Arc, Once};
 use std::thread;
 use std::time::Duration;
 
+use crate::sys::threads;
+
 const TEXT: &str = "a container lacks gpugate's seccomp profile, so it can query a GPU but cannot \
     map or pin memory, or use a NIC; give its pod `securityContext: {seccompProfile: \
     {type: Localhost, localhostProfile: gpugate.json}}`, or podman `--security-opt \
@@ -43,7 +45,7 @@ impl Advice {
             return;
         }
         let advice = self.clone();
-        let _ = super::threads::spawn(move || {
+        let _ = threads::spawn(move || {
             thread::sleep(LISTENER_DELAY);
             if advice.arrived.load(Relaxed) == arrived {
                 advice.give();

@@ -1,16 +1,19 @@
 //! What the worker gives up before it serves.
 
+use std::ffi::CStr;
+
 use anyhow::{Context, Result};
 use launch::seccomp::{self, Action, Rule};
 use nix::errno::Errno;
 use rustix::process::{Gid, Uid};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
-use super::over_cuse::WHICH_OPEN;
-use super::seals;
+use crate::families::Needs;
 use crate::lease::Lease;
+use crate::sys::{empty_root, listener};
+use crate::transport::{RealFiles, WHICH_OPEN};
 
-/// Plus its pid, a worker's user and group. systemd leaves this range unused.
+/// A worker's user and group are this plus its pid. systemd leaves this range unused.
 const FIRST_ID: u32 = 0x7f00_0000;
 
 /// What the worker, Rust's runtime and the C library use. There is no exec, socket or ptrace.
@@ -36,9 +39,6 @@ const CALLS: &[libc::c_long] = &[
     libc::SYS_mremap,
     libc::SYS_munmap,
     libc::SYS_newfstatat,
-    #[cfg(target_arch = "x86_64")]
-    libc::SYS_open,
-    libc::SYS_openat,
     libc::SYS_pidfd_getfd,
     libc::SYS_pidfd_open,
     #[cfg(target_arch = "x86_64")]
@@ -67,42 +67,87 @@ const CALLS: &[libc::c_long] = &[
 const SERVED_CALLS: &[libc::c_long] =
     &[libc::SYS_accept4, libc::SYS_getsockopt, libc::SYS_setsockopt];
 
-/// Which process it is.
+/// Whose worker a process is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
-    /// The worker of `cused run`.
+    /// `cused run`'s.
     Run,
-    /// A worker of `cused serve`.
+    /// `cused serve`'s.
     Served,
-    /// A worker's helper for UVM_INITIALIZE, which looks at no caller.
-    UvmInit,
 }
 
-pub(super) fn confine(lease: &Lease, role: Role) -> Result<()> {
-    // It holds a real file for each open of a node.
-    launch::privileges::raise_file_limit()?;
-    thread::set_name(if role == Role::UvmInit { c"cused-uvm-init" } else { c"cused-worker" })?;
-
-    // Only what it takes to read a caller's memory and look at its descriptors and seals.
-    let mut kept = CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH;
-    kept.set(seals::CAPABILITY, lease.has_nic() && !lease.policy.allow_unsealed);
-    if lease.gpus.is_some() {
-        // To open a caller's memory for writing.
-        kept |= CapabilitySet::DAC_OVERRIDE;
-        become_own_user().context("cannot take a user id of its own")?;
-    }
-    if role == Role::UvmInit {
-        kept = CapabilitySet::empty();
-    }
-    thread::set_capabilities(
-        None,
-        CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
-    )?;
-    thread::set_no_new_privs(true)?;
-    seccomp::install(&rules(lease, role), Action::Refuse(Errno::ENOSYS)).map(drop)
+/// All that a lease's families need of its worker.
+pub(super) struct Confinement {
+    needs: Needs,
+    writes_callers: bool,
 }
 
-/// NVIDIA's driver lets a debugger reach any client of the same user.
+impl Confinement {
+    pub(super) fn new(lease: &Lease, families: impl Iterator<Item = Needs>) -> Self {
+        let mut needs = Needs::default();
+        for family in families {
+            needs.capabilities |= family.capabilities;
+            needs.own_user |= family.own_user;
+            needs.rules.extend(family.rules);
+        }
+        Self { needs, writes_callers: lease.forwards() }
+    }
+
+    /// Confines the worker, which must have one thread.
+    pub(super) fn apply(self, role: Role, files: &mut RealFiles<'_>) -> Result<()> {
+        // The worker holds a real file for each open of a node.
+        launch::privileges::raise_file_limit()?;
+        listener::prepare();
+        if !empty_root::enter(self.writes_callers)? {
+            tracing::warn!(
+                "the worker can open the host's files, as the kernel cannot change a root that is \
+                 an initramfs or a chroot"
+            );
+        }
+        files.change_to_nodes()?;
+
+        // Only what it takes to read a caller's memory and look at its descriptors.
+        let mut kept = CapabilitySet::SYS_PTRACE | CapabilitySet::DAC_READ_SEARCH;
+        kept.set(CapabilitySet::DAC_OVERRIDE, self.writes_callers);
+        let served = SERVED_CALLS.iter().filter(|_| role == Role::Served).map(|&call| allow(call));
+        let rules = open_rules().into_iter().chain(served);
+        self.restrict(c"cused-worker", kept | self.needs.capabilities, rules)
+    }
+
+    /// Confines a child of the worker's, which looks at no caller and opens no file by its path.
+    pub(super) fn apply_to_child(&self, name: &CStr) -> Result<()> {
+        let no_open = [Rule::new(libc::SYS_openat, Action::Refuse(Errno::ENOSYS))];
+        self.restrict(name, CapabilitySet::empty(), no_open.into_iter())
+    }
+
+    /// `first` come before the rules that every process of a lease has.
+    fn restrict(
+        &self,
+        name: &CStr,
+        kept: CapabilitySet,
+        first: impl Iterator<Item = Rule>,
+    ) -> Result<()> {
+        thread::set_name(name)?;
+        if self.needs.own_user {
+            become_own_user().context("cannot take a user id of its own")?;
+        }
+        let inheritable = CapabilitySet::empty();
+        thread::set_capabilities(
+            None,
+            CapabilitySets { effective: kept, permitted: kept, inheritable },
+        )?;
+        thread::set_no_new_privs(true)?;
+        let rules = first
+            .chain(own_ioctls())
+            .chain(self.needs.rules.iter().cloned())
+            .chain(CALLS.iter().map(|&call| allow(call)))
+            // The C library falls back to clone from clone3, whose flags no filter can see.
+            .chain([allow(libc::SYS_clone).any_bit(0, libc::CLONE_THREAD.cast_unsigned())])
+            .chain([Rule::for_every_call(Action::Refuse(Errno::ENOSYS))]);
+        seccomp::install(&Vec::from_iter(rules), Action::Refuse(Errno::ENOSYS)).map(drop)
+    }
+}
+
 fn become_own_user() -> Result<()> {
     let id = FIRST_ID + std::process::id();
     let (user, group) = (Uid::from_raw(id), Gid::from_raw(id));
@@ -112,10 +157,24 @@ fn become_own_user() -> Result<()> {
     Ok(thread::set_thread_res_uid(user, user, user)?)
 }
 
+fn allow(call: libc::c_long) -> Rule {
+    Rule::new(call, Action::Allow)
+}
+
+/// A file can be opened only in the new root or among the lease's nodes. Below a directory's
+/// descriptor, which could be one of the host's, it can only be looked at.
+fn open_rules() -> Vec<Rule> {
+    vec![
+        #[cfg(target_arch = "x86_64")]
+        allow(libc::SYS_open),
+        allow(libc::SYS_openat).equal(0, libc::AT_FDCWD.cast_unsigned()),
+        allow(libc::SYS_openat).any_bit(2, libc::O_PATH.cast_unsigned()),
+    ]
+}
+
 #[allow(clippy::cast_possible_truncation, reason = "these constants are ints to the kernel")]
-fn rules(lease: &Lease, role: Role) -> Vec<Rule> {
-    let allow = |call| Rule::new(call, Action::Allow);
-    let own = [
+fn own_ioctls() -> [Rule; 6] {
+    let numbers = [
         libc::SECCOMP_IOCTL_NOTIF_RECV as u32,
         libc::SECCOMP_IOCTL_NOTIF_SEND as u32,
         libc::SECCOMP_IOCTL_NOTIF_ID_VALID as u32,
@@ -123,15 +182,5 @@ fn rules(lease: &Lease, role: Role) -> Vec<Rule> {
         libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS as u32,
         WHICH_OPEN,
     ];
-    let forwarded =
-        lease.gpus.iter().flat_map(|gpus| gpus.filter.abi().forwarded(lease.policy.granted));
-    own.into_iter()
-        .map(|number| allow(libc::SYS_ioctl).equal(1, number))
-        .chain(forwarded.map(|numbers| crate::container::ioctl_rule(numbers, Action::Allow)))
-        .chain(CALLS.iter().map(|&call| allow(call)))
-        .chain(SERVED_CALLS.iter().filter(|_| role == Role::Served).map(|&call| allow(call)))
-        // The C library falls back to this from clone3, whose flags no filter can see.
-        .chain([allow(libc::SYS_clone).any_bit(0, libc::CLONE_THREAD.cast_unsigned())])
-        .chain([Rule::for_every_call(Action::Refuse(Errno::ENOSYS))])
-        .collect()
+    numbers.map(|number| allow(libc::SYS_ioctl).equal(1, number))
 }

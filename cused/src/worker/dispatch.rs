@@ -1,86 +1,61 @@
-//! The one way from a request to its verdict, for both transports and every driver.
+//! The one way from a request to its verdict, for every transport and family.
 
-use anyhow::Result;
-use capabilities::Capability::{self, Verbs, VerbsDevx, VerbsQuery, VerbsRaw};
-use capabilities::{Capabilities, Denial, Policy, Verdict};
+use std::sync::Arc;
+
 use nix::errno::Errno;
 
-use super::journal::{Entry, Fate, Journal};
-use super::nvidia::Forwarder;
-use super::request::Request;
-use super::seals::Seals;
-use crate::lease::{Driver, Lease};
+use super::advice::Advice;
+use super::journal::Journal;
+use crate::families::Proxy;
+use crate::lease::Device;
+use crate::transport::{Caller, Refusal, Reply, Request, Server};
 
-/// What a transport is to do with a request.
-#[derive(Clone, Copy)]
-pub(super) enum Outcome {
-    Fail(Errno),
-    /// It is done, and the ioctl gives this.
-    Return(i32),
-    /// Let the caller's own thread run it on the real file. Never for CUSE, which cannot.
-    Continue,
-}
-
-pub(super) struct Dispatcher<'a> {
-    policy: Policy,
-    seals: Seals,
-    nvidia: Option<Forwarder<'a>>,
+pub(super) struct Dispatcher {
+    /// Each with its family's name.
+    pub(super) proxies: Vec<(&'static str, Box<dyn Proxy>)>,
     pub(super) journal: Journal,
+    /// Only the containers of a served lease can lack the profile by mistake.
+    pub(super) advice: Option<Arc<Advice>>,
 }
 
-impl<'a> Dispatcher<'a> {
-    pub(super) fn new(lease: &'a Lease, journal: Journal) -> Result<Self> {
-        let nvidia = lease.gpus.as_ref().map(|gpus| Forwarder::new(lease, &gpus.filter));
-        let nvidia = nvidia.transpose()?;
-        Ok(Self { policy: lease.policy, seals: Seals::new()?, nvidia, journal })
+impl Dispatcher {
+    fn proxy_of(&self, device: &Device) -> Option<&dyn Proxy> {
+        self.proxies.iter().find(|proxy| proxy.0 == device.family).map(|proxy| &*proxy.1)
     }
+}
 
-    pub(super) fn dispatch(&self, request: &Request<'_>) -> Outcome {
-        self.journal.counts.latency.time(|| match (request.device.driver, &self.nvidia) {
-            (Driver::Verbs, _) => self.verb(request),
-            (Driver::Nvidia(node), Some(nvidia)) => nvidia.serve(request, node, &self.journal),
-            (Driver::Nvidia(_), None) => Outcome::Fail(Errno::ENODEV),
+impl Server for Dispatcher {
+    fn ioctl(&self, request: &Request<'_>) -> Reply {
+        self.journal.counts.latency.time(|| {
+            let Some(proxy) = self.proxy_of(request.device) else {
+                return Reply::Fail(Errno::ENODEV);
+            };
+            let (reply, entry) = proxy.serve(request, self.journal.audits());
+            if let Some(entry) = entry {
+                self.journal.record(request, &entry, reply);
+            }
+            reply
         })
     }
 
-    fn verb(&self, request: &Request<'_>) -> Outcome {
-        // Over CUSE nothing runs in the caller, so a seal would cure no denial.
-        let policy = if request.is_trapped() { self.policy } else { self.policy.unsealed() };
-        let memory = self.seals.memory(request.caller, request.space().map(|space| &space.sealed));
-        let decision = capabilities::Driver::Verbs.apply(policy, request.ioctl, &memory);
-        let (fate, outcome) = match decision.verdict {
-            Verdict::InCaller if request.is_trapped() => (
-                Fate::InCaller,
-                request.promote_own().map_or_else(Outcome::Fail, |()| Outcome::Continue),
-            ),
-            Verdict::InCaller => {
-                let why =
-                    "it must run in the caller, and the container lacks gpugate's seccomp profile";
-                (Fate::Denied(why.to_owned()), Outcome::Fail(Errno::EPERM))
-            }
-            Verdict::Deny(denial) => {
-                let fate =
-                    if denial == Denial::Unsealable { Fate::TurnedAway } else { Fate::Denied };
-                (fate(denial.to_string()), Outcome::Fail(Errno::from_raw(denial.errno())))
-            }
+    fn write(&self, device: &Device, caller: Caller) -> Errno {
+        let Some(why) = self.proxy_of(device).and_then(Proxy::why_no_write) else {
+            return Errno::EINVAL;
         };
-        let needs = if self.journal.audits() { least_for_verb(request) } else { &[] };
-        // The memory of a caller that has gone cannot be read, and that is no denial.
-        let may_mislead = !matches!(fate, Fate::InCaller) || self.journal.audits();
-        if may_mislead && let Err(gone) = request.still_waits() {
-            return Outcome::Fail(gone);
-        }
-        self.journal.record(&Entry { request, name: &decision.request, needs, fate });
-        outcome
+        self.refused(&Refusal { caller, device: Some(device), call: "write()", why });
+        // As a real uverbs file answers anyone but its opener.
+        Errno::EACCES
     }
-}
 
-/// The least capability that would allow a verb, if any would.
-fn least_for_verb(request: &Request<'_>) -> &'static [Capability] {
-    let allows = |one: &&Capability| {
-        let granted = Capabilities::default().with(**one);
-        let decision = capabilities::Driver::Verbs.decide(granted, request.ioctl, &request.caller);
-        matches!(decision.verdict, Verdict::InCaller | Verdict::Deny(Denial::Unsealable))
-    };
-    [VerbsQuery, Verbs, VerbsRaw, VerbsDevx].iter().find(allows).map_or(&[], std::slice::from_ref)
+    fn refused(&self, refusal: &Refusal<'_>) {
+        self.journal.record_refusal(refusal);
+    }
+
+    fn note_open(&self) {
+        self.advice.iter().for_each(Advice::note_open);
+    }
+
+    fn note_untrapped_ioctl(&self) {
+        self.advice.iter().for_each(|advice| advice.give());
+    }
 }

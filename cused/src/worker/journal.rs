@@ -9,35 +9,17 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result};
-use capabilities::Capability;
-use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
+use service::lock;
 use service::metrics::Latency;
 
 use super::audit::Audit;
-use super::lock;
-use super::request::Request;
+use crate::families::{Entry, Fate};
 use crate::lease::Lease;
+use crate::transport::{Refusal, Reply, Request};
 
 /// Each different denial is logged once, up to this many, so that no lease can fill the log.
 const MAX_LOGGED: usize = 256;
-
-pub(super) enum Fate {
-    Denied(String),
-    /// Denied, but libraries then ask again in another form.
-    TurnedAway(String),
-    InCaller,
-    /// With the ioctl's result, and the driver's status.
-    Forwarded(Result<i32, Errno>, Option<u32>),
-}
-
-pub(super) struct Entry<'a> {
-    pub(super) request: &'a Request<'a>,
-    pub(super) name: &'a str,
-    /// Any one of these allows it.
-    pub(super) needs: &'static [Capability],
-    pub(super) fate: Fate,
-}
 
 #[derive(Serialize)]
 struct TraceHeader {
@@ -84,12 +66,18 @@ fn write_line(mut file: &File, line: &impl Serialize) -> Result<()> {
 }
 
 impl Journal {
-    pub(crate) fn new(lease: &Lease, trace: Option<&Path>, audit: bool) -> Result<Self> {
+    /// `nvidia_driver` is for the trace's header.
+    pub(crate) fn new(
+        lease: &Lease,
+        nvidia_driver: Option<String>,
+        trace: Option<&Path>,
+        audit: bool,
+    ) -> Result<Self> {
         let header = TraceHeader {
             format: "gpugate-trace",
             version: 1,
             capabilities: lease.policy.granted.to_string(),
-            nvidia_driver: lease.gpus.as_ref().map(|gpus| gpus.driver.to_string()),
+            nvidia_driver,
         };
         let start = |path: &Path| {
             let started = File::create(path)
@@ -109,51 +97,69 @@ impl Journal {
         self.audit.is_some()
     }
 
-    pub(super) fn record(&self, entry: &Entry<'_>) {
-        let Entry { request, name, needs, fate } = entry;
-        let device = &request.device.path;
-        let mut line = TraceLine {
-            thread: request.caller.id(),
-            device,
-            request: name,
-            ..TraceLine::default()
-        };
+    /// `reply` is what the caller gets, so that no request that fails is traced as a success.
+    pub(super) fn record(&self, request: &Request<'_>, entry: &Entry<'_>, reply: Reply) {
+        let (Entry { name, needs, fate }, device) = (entry, &request.device.path);
         let count = match fate {
-            Fate::Denied(_) | Fate::TurnedAway(_) => &self.counts.denied,
+            Fate::Denied(_) | Fate::DeniedQuietly(_) => &self.counts.denied,
             Fate::InCaller => &self.counts.in_caller,
-            Fate::Forwarded(..) => &self.counts.forwarded,
+            Fate::Forwarded(_) => &self.counts.forwarded,
         };
         count.fetch_add(1, Ordering::Relaxed);
         match fate {
             Fate::Denied(why) => self.log_denial(format_args!("{name} on /dev/{device}"), why),
-            Fate::TurnedAway(why) => tracing::debug!("denied {name} on /dev/{device}: {why}"),
-            Fate::InCaller | Fate::Forwarded(..) => {
+            Fate::DeniedQuietly(why) => tracing::debug!("denied {name} on /dev/{device}: {why}"),
+            Fate::InCaller | Fate::Forwarded(_) => {
                 tracing::debug!("allowed {name} on /dev/{device}")
             }
         }
-        if let Some(audit) = self.audit.as_ref().filter(|_| !matches!(fate, Fate::TurnedAway(_))) {
+        if let Some(audit) = self.audit.as_ref().filter(|_| !matches!(fate, Fate::DeniedQuietly(_)))
+        {
             lock(audit).note(name, needs);
         }
-        let Some(mut trace) = self.trace.as_ref().map(lock) else { return };
-        match fate {
-            Fate::Denied(why) | Fate::TurnedAway(why) => {
-                (line.verdict, line.why) = ("denied", Some(why.as_str()))
+        self.trace(|| {
+            let thread = request.caller.id();
+            let line = TraceLine { thread, device, request: name, ..TraceLine::default() };
+            let errno =
+                if let Reply::Fail(errno) = reply { Some(format!("{errno:?}")) } else { None };
+            match fate {
+                Fate::Denied(why) | Fate::DeniedQuietly(why) => {
+                    TraceLine { verdict: "denied", why: Some(why), ..line }
+                }
+                Fate::InCaller => TraceLine { verdict: "in-caller", errno, ..line },
+                Fate::Forwarded(status) => {
+                    let status = status.filter(|_| errno.is_none()).map(|it| format!("{it:#x}"));
+                    TraceLine { verdict: "forwarded", errno, status, ..line }
+                }
             }
-            Fate::InCaller => line.verdict = "in-caller",
-            Fate::Forwarded(result, status) => {
-                line.verdict = "forwarded";
-                line.errno = result.err().map(|errno| format!("{errno:?}"));
-                line.status =
-                    status.filter(|_| result.is_ok()).map(|status| format!("{status:#x}"));
-            }
+        });
+    }
+
+    pub(super) fn record_refusal(&self, refusal: &Refusal<'_>) {
+        let &Refusal { caller, device, call, why } = refusal;
+        match device {
+            Some(device) => self.log_denial(format_args!("{call} on /dev/{}", device.path), why),
+            None => self.log_denial(call, why),
         }
-        if let Some(Err(error)) = trace.as_ref().map(|file| write_line(file, &line)) {
+        self.trace(|| TraceLine {
+            thread: caller.id(),
+            device: device.map_or("", |device| &device.path),
+            request: call,
+            verdict: "denied",
+            why: Some(why),
+            ..TraceLine::default()
+        });
+    }
+
+    fn trace<'a>(&self, line: impl FnOnce() -> TraceLine<'a>) {
+        let Some(mut trace) = self.trace.as_ref().map(lock) else { return };
+        if let Some(Err(error)) = trace.as_ref().map(|file| write_line(file, &line())) {
             tracing::warn!("the trace ends here: {error}");
             *trace = None;
         }
     }
 
-    pub(super) fn log_denial(&self, request: impl Display, why: impl Display) {
+    fn log_denial(&self, request: impl Display, why: impl Display) {
         let line = format!("denied {request}: {why}");
         let mut logged = lock(&self.logged);
         if logged.len() == MAX_LOGGED || !logged.insert(line.clone()) {
@@ -165,10 +171,10 @@ impl Journal {
         }
     }
 
-    /// Once the command has ended.
+    /// Reports the audit, once the command has ended.
     pub(super) fn close(&self) {
         for line in self.audit.iter().flat_map(|audit| lock(audit).report()) {
-            // It was asked for, so no log level hides it.
+            // The audit was asked for, so no log level hides it.
             let _ = writeln!(std::io::stderr(), "cused: audit: {line}");
         }
     }

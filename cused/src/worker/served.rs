@@ -1,10 +1,10 @@
 //! A worker of `cused serve`, which outlives its supervisor.
 //!
 //! ```text
-//! supervisor: Order ->        <- Report        "go" ->        then any supervisor: Request ->
+//! supervisor: Order ->        <- Report        "go" ->        then any supervisor: WorkerRequest ->
 //! ```
 //!
-//! Without the "go" it ends, so a supervisor that dies early leaves no worker that nobody knows of.
+//! Without the "go" the worker ends, so a supervisor that dies early leaves no worker that nobody knows of.
 
 use std::os::unix::net::UnixListener;
 use std::path::Path;
@@ -12,21 +12,18 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use capabilities::Policy;
 use serde::{Deserialize, Serialize};
+use service::control::ErrorCode;
 use service::{Name, control, wire};
-use topology::{DeviceNumber, Selection};
+use topology::Selection;
 
-use super::Journal;
 use super::confine::Role;
-use super::files::RealFiles;
-use super::listener::Listener;
-use crate::checkpoint::Names;
-use crate::cuse::Numbering;
-use crate::grant::{self, Holdings};
-use crate::lease::Lease;
-use crate::nvidia::TableOptions;
-use crate::seccomp_profile::{self, Cube};
+use super::journal::Journal;
+use super::serve::Prepared;
+use crate::families::{self, GrantOptions, Holdings, TableOptions};
+use crate::lease::{ContainerSpec, Lease, SavedNames, grant_capabilities};
+use crate::transport::cuse::{self, Numbering};
 
-/// It comes with the worker's control socket.
+/// An order comes with the worker's control socket.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Order {
     pub(crate) name: Name,
@@ -39,54 +36,52 @@ pub(crate) struct Order {
     pub(crate) numbering: Numbering,
 }
 
-/// Paths are below `/dev`.
+/// What a worker has made of its order.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Report {
-    /// By bus id.
-    pub(crate) gpus: Vec<String>,
     /// By ibdev.
     pub(crate) nics: Vec<String>,
     pub(crate) granted: String,
-    pub(crate) filtered: Vec<(String, DeviceNumber)>,
-    pub(crate) passed_through: Vec<(String, DeviceNumber)>,
-    pub(crate) shown: Vec<(String, DeviceNumber)>,
-    /// The ioctls that no container of the lease may make unseen.
-    pub(crate) trapped: Vec<Cube>,
+    pub(crate) container: ContainerSpec,
     pub(crate) snapshot: String,
 }
+
+/// A worker's first message.
+pub(crate) type Started = Result<Report, (ErrorCode, String)>;
 
 /// Later supervisors ask these of workers of earlier releases, so none may change.
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "kebab-case")]
-pub(crate) enum Request {
+pub(crate) enum WorkerRequest {
     /// With a container's listener.
     Listen,
-    /// For its `Counts`.
+    /// For the worker's `Counts`.
     Counts,
 }
 
-fn prepare(order: Order) -> Result<(Lease, Holdings, Report)> {
-    crate::cuse::open_channel()?;
+fn grant(order: Order) -> Result<(Lease, Holdings, Report)> {
+    cuse::open_channel()?;
     let selection = Selection::default().gpus(&order.gpus).nics(&order.nics);
     let mut machine = topology::capture(Path::new("/sys"), &selection)?;
-    machine.hide_peermem();
-    machine.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let (has_gpu, has_nic) = (!order.gpus.is_empty(), !order.nics.is_empty());
     let named = order.capabilities.parse().map_err(anyhow::Error::msg)?;
-    let mut policy = Policy::new(grant::capabilities(named, "", has_gpu, has_nic)?);
+    let mut policy = Policy::new(grant_capabilities(named, "", has_gpu, has_nic)?);
     policy.allow_unsealed = order.allow_unsealed;
-    let snapshot = &mut machine.snapshot;
-    let (lease, holdings) =
-        grant::grant(snapshot, policy, &order.tables, &Names::default(), order.numbering)?;
+    let options = GrantOptions {
+        policy,
+        tables: &order.tables,
+        names: &SavedNames::default(),
+        numbering: order.numbering,
+        nvidia_without_gpu: false,
+    };
+    let granted = families::grant(&mut machine, options);
+    machine.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    let (lease, holdings) = granted?;
     let report = Report {
-        gpus: snapshot.gpus().iter().map(|gpu| gpu.bus_id.to_string()).collect(),
-        nics: snapshot.ibdevs().map(str::to_owned).collect(),
+        nics: machine.snapshot.ibdevs().map(str::to_owned).collect(),
         granted: policy.granted.to_string(),
-        filtered: lease.devices.iter().map(|device| (device.path.clone(), device.node)).collect(),
-        passed_through: lease.passed_through.clone(),
-        shown: lease.shown.clone(),
-        trapped: seccomp_profile::trapped(lease.gpus.iter().map(|gpus| gpus.filter.abi())),
-        snapshot: snapshot.to_yaml()?,
+        container: lease.container.clone(),
+        snapshot: machine.snapshot.to_yaml()?,
     };
     Ok((lease, holdings, report))
 }
@@ -97,30 +92,30 @@ pub(crate) fn serve() -> Result<u8> {
     let socket = UnixListener::from(fds.pop().context("no socket came")?);
     launch::logging::name_subject(format!("lease {}", order.name));
     let refuse = |error: anyhow::Error| {
-        wire::send(&parent, &Err::<Report, _>(format!("{error:#}")), &[]).map(|()| 1)
+        let refusal: Started = Err((ErrorCode::of(&error), format!("{error:#}")));
+        wire::send(&parent, &refusal, &[]).map(|()| 1)
     };
-    let (lease, holdings, report) = match prepare(order) {
+    let (lease, holdings, report) = match grant(order) {
+        Ok(granted) => granted,
+        Err(error) => return refuse(error),
+    };
+    // The helpers end with this process, and so are never waited for.
+    let (prepared, _helpers) = match Prepared::new(&lease, holdings) {
         Ok(prepared) => prepared,
         Err(error) => return refuse(error),
     };
-    // The porter ends with this process, and so is never waited for.
-    let (files, _porter) = match RealFiles::new(&lease) {
-        Ok(opened) => opened,
-        Err(error) => return refuse(error),
-    };
-    wire::send(&parent, &Ok::<_, String>(report), &[])?;
+    wire::send(&parent, &Started::Ok(report), &[])?;
     if !matches!(wire::receive::<String>(&parent), Ok(Some(_))) {
         return Ok(1);
     }
 
-    let journal = Journal::new(&lease, None, false)?;
-    super::serve(&lease, &holdings, files, journal, Role::Served, |journal, listen| {
+    prepared.serve(Journal::new(&lease, None, None, false)?, Role::Served, |journal, listen| {
         control::serve_in_turn(&socket, |request, mut fds| match request {
-            Request::Listen => {
-                listen(Listener::new(fds.pop().context("no listener came")?))?;
+            WorkerRequest::Listen => {
+                listen(fds.pop().context("no listener came")?)?;
                 Ok(serde_json::Value::Null)
             }
-            Request::Counts => Ok(serde_json::to_value(&journal.counts)?),
+            WorkerRequest::Counts => Ok(serde_json::to_value(&journal.counts)?),
         })
     })
 }

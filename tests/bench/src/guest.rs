@@ -26,7 +26,7 @@ pub(crate) fn counts(_: &Scratch) -> Result<()> {
         4096.0,
         mebibytes,
     );
-    amount("its porter", figure("porter")?, 4096.0, mebibytes);
+    amount("its device opener", figure("opener")?, 4096.0, mebibytes);
     amount("that worker while it was the only one", figure("alone")?, 4096.0, mebibytes);
     Ok(())
 }

@@ -1,13 +1,13 @@
 //! A request from `/dev/cuse`, and the reply that it gets.
 
-#[path = "../../../cused/src/cuse/wire.rs"]
+#[path = "../../../cused/src/transport/cuse/wire.rs"]
 mod wire;
 
 use nix::errno::Errno;
 use nix::poll::PollFlags;
 use topology::DeviceNumber;
 
-use self::wire::{BUFFER_SIZE, Operation, Reply, Request};
+use self::wire::{BUFFER_SIZE, CuseReply, CuseRequest, Operation};
 
 /// One request of each opcode that the kernel sends, with no two bytes alike.
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
@@ -20,10 +20,10 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
 
 pub(crate) fn run(input: &[u8]) -> bool {
     let input = &input[..input.len().min(BUFFER_SIZE)];
-    let Some(request) = Request::parse(input) else { return false };
+    let Some(request) = CuseRequest::parse(input) else { return false };
     // A request that is cut short is refused, or means the same.
     for length in 0..input.len().min(128) {
-        if let Some(cut) = Request::parse(&input[..length]) {
+        if let Some(cut) = CuseRequest::parse(&input[..length]) {
             assert_eq!((&cut.operation, cut.thread), (&request.operation, request.thread));
         }
     }
@@ -36,14 +36,14 @@ pub(crate) fn run(input: &[u8]) -> bool {
             return true;
         }
         Operation::Open { flags } => {
-            (Ok(Reply::Opened(wire::Handle(flags.unsigned_abs().into()))), 16)
+            (Ok(CuseReply::Opened(wire::Handle(flags.unsigned_abs().into()))), 16)
         }
-        Operation::Ioctl(_, ioctl) => (Ok(Reply::Returned(ioctl.number.cast_signed())), 16),
+        Operation::Ioctl(_, ioctl) => (Ok(CuseReply::Returned(ioctl.number.cast_signed())), 16),
         Operation::Poll(_, waiter) => {
             waiter.into_iter().for_each(|waiter| check(&waiter.wake(), &[0; 8], 8));
-            (Ok(Reply::Polled(PollFlags::all())), 8)
+            (Ok(CuseReply::Polled(PollFlags::all())), 8)
         }
-        Operation::Release(_) => (Ok(Reply::Done), 0),
+        Operation::Release(_) => (Ok(CuseReply::Done), 0),
         Operation::Read | Operation::Write | Operation::Other => (Err(Errno::ENOSYS), 0),
         Operation::Interrupt => return true,
     };

@@ -49,7 +49,7 @@ impl Client {
 
     fn in_lease(work: Work) -> Result<Self> {
         Self::start(
-            Command::new("cused").args(["stand-in", "580.65.06", "--"]).args(Self::argv(work)?),
+            Command::new("cused").args(["bench-stub", "580.65.06", "--"]).args(Self::argv(work)?),
         )
     }
 
@@ -67,7 +67,7 @@ impl Drop for Client {
 }
 
 fn descriptor(variable: &str) -> Result<i32> {
-    Ok(std::env::var(variable).context("this is for `cused stand-in`")?.parse()?)
+    Ok(std::env::var(variable).context("this is for `cused bench-stub`")?.parse()?)
 }
 
 fn answer(times: u32, mut work: impl FnMut() -> Result<()>) -> Result<()> {

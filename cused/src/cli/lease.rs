@@ -1,0 +1,178 @@
+//! `cused lease create`, `list`, `show` and `remove`: requests to `cused serve`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use capabilities::Capabilities;
+use clap::{ArgGroup, Args, Subcommand};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use service::config::ConfigOption;
+use service::control::cused::{Lease, LeaseRequest, NewLease, SOCKET, State};
+use service::{Name, control};
+
+#[derive(Subcommand)]
+pub(crate) enum Action {
+    /// Have `cused serve` make a lease, and print its CDI device
+    #[command(group = ArgGroup::new("devices").required(true).multiple(true))]
+    Create {
+        /// Lower-case letters, digits and dashes. Without one, it gets a random name
+        name: Option<Name>,
+        /// An NVIDIA GPU, by minor, UUID or bus id; may be repeated
+        #[arg(long, value_name = "G", group = "devices")]
+        gpu: Vec<String>,
+        /// An RDMA NIC, by node (uverbs0) or ibdev (mlx5_0); may be repeated
+        #[arg(long, value_name = "U", group = "devices")]
+        uverbs: Vec<String>,
+        /// As for `cused run`. A privileged one must be in the configuration too
+        #[arg(long, value_name = "LIST")]
+        caps: Vec<Capabilities>,
+        /// Remove the lease once this process and the lease's containers have ended
+        #[arg(long, value_name = "PID", value_parser = clap::value_parser!(i32).range(1..))]
+        owner_pid: Option<i32>,
+        /// A note of your own; may be repeated
+        #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
+        label: Vec<(String, String)>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// List the leases of `cused serve`
+    List(Options),
+    /// Show one of them
+    Show {
+        name: Name,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Remove some of them
+    Remove {
+        #[arg(value_name = "NAME", required_unless_present = "all")]
+        names: Vec<Name>,
+        /// Remove every lease
+        #[arg(long, conflicts_with = "names")]
+        all: bool,
+        /// Even if a container runs on it, whose devices then fail
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        config: ConfigOption,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    config: ConfigOption,
+}
+
+fn parse_label(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write a key and a value, such as job=train")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+fn ask<T: DeserializeOwned>(config: &ConfigOption, request: &LeaseRequest) -> Result<T> {
+    control::call(&config.load()?.run_dir.join(SOCKET), request)
+}
+
+impl Options {
+    fn print<T: DeserializeOwned + Serialize>(
+        &self,
+        request: &LeaseRequest,
+        lines: impl Fn(&T) -> Vec<String>,
+    ) -> Result<u8> {
+        let reply = ask(&self.config, request)?;
+        let text = if self.json {
+            serde_json::to_string_pretty(&reply)?
+        } else {
+            lines(&reply).join("\n")
+        };
+        Ok(writeln!(std::io::stdout(), "{text}").map(|()| 0)?)
+    }
+}
+
+pub(crate) fn run(action: Action) -> Result<u8> {
+    match action {
+        Action::Create { name, gpu, uverbs, caps, owner_pid, label, options } => {
+            let capabilities =
+                Capabilities::from_iter(caps.iter().flat_map(|list| list.iter())).to_string();
+            let labels = label.into_iter().collect();
+            let new = NewLease { name, gpus: gpu, nics: uverbs, capabilities, owner_pid, labels };
+            options.print(&LeaseRequest::Create(new), |lease: &Lease| {
+                lease.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+                vec![lease.cdi_device.clone()]
+            })
+        }
+        Action::List(options) => {
+            options.print(&LeaseRequest::List {}, |all: &Vec<Lease>| table(all))
+        }
+        Action::Show { name, options } => options.print(&LeaseRequest::Show { name }, details),
+        Action::Remove { mut names, all, force, config } => {
+            if all {
+                let leases: Vec<Lease> = ask(&config, &LeaseRequest::List {})?;
+                names.extend(leases.into_iter().map(|lease| lease.name));
+            }
+            let mut status = 0;
+            for name in names {
+                if let Err(error) = ask::<()>(&config, &LeaseRequest::Remove { name, force }) {
+                    tracing::error!("{error:#}");
+                    status = launch::FAILED;
+                }
+            }
+            Ok(status)
+        }
+    }
+}
+
+/// A name from a device or a runtime must not drive the terminal.
+fn plain(texts: impl IntoIterator<Item: ToString>) -> String {
+    let texts: Vec<String> =
+        texts.into_iter().map(|it| it.to_string().escape_debug().to_string()).collect();
+    if texts.is_empty() { "-".to_owned() } else { texts.join(",") }
+}
+
+fn state(lease: &Lease) -> String {
+    if lease.state == State::Open { "open" } else { "closed" }.to_owned()
+}
+
+fn table(leases: &[Lease]) -> Vec<String> {
+    let row = |lease: &Lease| {
+        let (name, running) = (lease.name.to_string(), lease.containers.len().to_string());
+        [
+            name,
+            state(lease),
+            running,
+            plain(&lease.gpus),
+            plain(&lease.nics),
+            lease.capabilities.clone(),
+        ]
+    };
+    let head = ["NAME", "STATE", "CONTAINERS", "GPUS", "NICS", "CAPABILITIES"].map(String::from);
+    let rows: Vec<_> = [head].into_iter().chain(leases.iter().map(row)).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0) + 2;
+    let line = |row: &[String; 6]| -> String {
+        row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column))).collect()
+    };
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+}
+
+fn details(lease: &Lease) -> Vec<String> {
+    let fields = [
+        ("name", lease.name.to_string()),
+        ("state", state(lease)),
+        ("gpus", plain(&lease.gpus)),
+        ("nics", plain(&lease.nics)),
+        ("capabilities", lease.capabilities.clone()),
+        ("nodes", plain(lease.edits.nodes.iter().map(|node| node.path.display()))),
+        ("cdi device", lease.cdi_device.clone()),
+        ("containers", plain(&lease.containers)),
+        ("worker", plain(lease.worker_pid)),
+        ("owner", plain(lease.owner_pid)),
+        ("joined to", plain(&lease.joined_to)),
+        ("labels", plain(lease.labels.iter().map(|(key, value)| format!("{key}={value}")))),
+    ];
+    lease.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    fields.iter().map(|(name, value)| format!("{name:14}{value}")).collect()
+}

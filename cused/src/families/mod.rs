@@ -1,0 +1,53 @@
+//! The families of devices. Each is one folder behind [`Family`], and one entry in [`ALL`].
+
+mod diagnosis;
+mod family;
+pub(crate) mod granting;
+pub(crate) mod nvidia;
+mod tables;
+pub(crate) mod verbs;
+
+use std::path::Path;
+
+use anyhow::Result;
+use topology::Machine;
+
+pub(crate) use self::diagnosis::{Diagnosis, Host};
+pub(crate) use self::family::{Entry, Family, Fate, Holdings, Needs, Proxy, Rootfs};
+pub(crate) use self::granting::GrantOptions;
+use self::granting::Granting;
+pub(crate) use self::tables::TableOptions;
+use crate::lease::{IoctlSet, Lease, ListedGpu};
+
+pub(crate) const ALL: &[&dyn Family] = &[&verbs::Verbs, &nvidia::Nvidia];
+
+/// Makes a lease of the machine's devices, and has the machine show them as the lease's job must
+/// see them.
+pub(crate) fn grant(machine: &mut Machine, options: GrantOptions<'_>) -> Result<(Lease, Holdings)> {
+    grant_from(ALL, machine, options)
+}
+
+pub(crate) fn grant_from(
+    families: &[&dyn Family],
+    machine: &mut Machine,
+    options: GrantOptions<'_>,
+) -> Result<(Lease, Holdings)> {
+    let (mut granting, mut proxies) = (Granting::new(machine, options), Vec::new());
+    for family in families {
+        granting.family = family.name();
+        proxies.extend(family.grant(&mut granting)?.map(|proxy| (family.name(), proxy)));
+    }
+    let Granting { lease, channels, openings, helpers, .. } = granting;
+    Ok((lease, Holdings { channels, openings, proxies, helpers }))
+}
+
+/// What a runtime's profile must trap, so that it serves every lease and outlasts a driver's upgrade.
+pub(crate) fn ioctls_of_every_driver(tables: &TableOptions) -> Result<Vec<IoctlSet>> {
+    let each = ALL.iter().map(|family| family.ioctls_of_every_driver(tables));
+    Ok(each.collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// Hides the devices of other leases in the container's procfs at `proc`.
+pub(crate) fn cover_proc(proc: &Path, gpus: &[ListedGpu]) -> Result<()> {
+    ALL.iter().try_for_each(|family| family.cover_proc(proc, gpus))
+}

@@ -1,0 +1,108 @@
+//! RDMA NICs: `/dev/infiniband/uverbsN`. An allowed verb runs in its caller, from sealed memory.
+
+mod opener;
+mod proxy;
+mod records;
+mod seals;
+
+use anyhow::{Context, Result, ensure};
+use capabilities::{Capability, Driver};
+
+use self::opener::Nic;
+pub(crate) use self::opener::{COMMAND as OPENER_COMMAND, serve as serve_as_opener};
+pub(crate) use self::proxy::VerbsProxy;
+pub(crate) use self::records::nic_records;
+use super::diagnosis::{Diagnosis, Host};
+use super::family::{Family, Proxy};
+use super::granting::{Granting, NewDevice};
+use super::tables::TableOptions;
+use crate::lease::{Access, IoctlSet, Node};
+use crate::transport::{Opening, path_in_proc};
+
+pub(super) struct Verbs;
+
+fn ioctls() -> impl Iterator<Item = IoctlSet> {
+    Driver::Verbs.ioctls().iter().copied().map(IoctlSet::exactly)
+}
+
+impl Family for Verbs {
+    fn name(&self) -> &'static str {
+        "verbs"
+    }
+
+    fn grant(&self, granting: &mut Granting<'_>) -> Result<Option<Box<dyn Proxy>>> {
+        granting.lease.container.trapped.extend(ioctls());
+        let (nics, policy) = (granting.machine.snapshot.verbs_devices(), granting.lease.policy);
+        ensure!(
+            nics.len() == granting.machine.snapshot.ibdevs().count(),
+            "an RDMA device has no uverbs node; run `modprobe ib_uverbs`"
+        );
+        if nics.is_empty() {
+            return Ok(None);
+        }
+        if !policy.allow_unsealed {
+            seals::require_support().context("cannot lease a NIC")?;
+        }
+        add_nics(granting, nics)?;
+        if policy.granted.has(Capability::Verbs)
+            && let Some(number) = granting.machine.snapshot.rdma_cm()
+        {
+            let path = "infiniband/rdma_cm".to_owned();
+            let node = Node { path, number, access: Access::Real, is_mount_point: false };
+            granting.lease.container.nodes.push(node);
+        }
+        Ok(Some(Box::new(VerbsProxy::new(policy)?)))
+    }
+
+    fn ioctls_of_every_driver(&self, _: &TableOptions) -> Result<Vec<IoctlSet>> {
+        Ok(ioctls().collect())
+    }
+
+    fn open_file_prefixes(&self) -> &'static [&'static str] {
+        &["/dev/infiniband/", "anon_inode:[infinibandevent]"]
+    }
+
+    fn diagnose(&self, host: &Host<'_>, report: &mut Diagnosis) {
+        let names = Vec::from_iter(host.snapshot.verbs_devices().into_iter().map(|nic| nic.name));
+        if names.is_empty() {
+            return report.say("absent", "RDMA NICs");
+        }
+        let lack = seals::require_support().err().map(|error| error.to_string());
+        let what = format!("sealed verbs (Linux 6.10), for {}", names.join(", "));
+        report.want(&what, lack.is_none(), &lack.unwrap_or_default());
+    }
+}
+
+/// Also has the snapshot show the names and numbers of the container's nodes.
+fn add_nics(granting: &mut Granting<'_>, nics: Vec<topology::VerbsDevice>) -> Result<()> {
+    let names = granting.options.names;
+    let name_of = |nic: &topology::VerbsDevice| {
+        names.of_nic(&nic.name).map_or(&nic.name, |saved| &saved.node).clone()
+    };
+    let path_of = |nic: &topology::VerbsDevice| format!("infiniband/{}", name_of(nic));
+    let identify = |nic: &topology::VerbsDevice| {
+        let ibdev = nic.ibdev.clone().with_context(|| format!("{} names no ibdev", nic.name))?;
+        Ok(Nic { path: path_in_proc(&path_of(nic)), ibdev, bus_id: nic.bus_id })
+    };
+    let (openers, process) =
+        opener::start(&nics.iter().map(identify).collect::<Result<Vec<_>>>()?)?;
+    granting.helpers.push(process);
+
+    let mut renamed = Vec::new();
+    for (nic, opener) in nics.into_iter().zip(openers) {
+        let real = nic.number;
+        let device = granting.add_device(NewDevice {
+            path: path_of(&nic),
+            real: real
+                .with_context(|| format!("sysfs gives no device numbers for {}", nic.name))?,
+            opening: Opening::Helper(Box::new(opener)),
+            is_forwarded: false,
+            is_mount_point: false,
+        })?;
+        let number = names.of_nic(&nic.name).map_or(device.node, |saved| saved.number);
+        granting.machine.snapshot.renumber(&nic, number);
+        let name = name_of(&nic);
+        renamed.push((nic, name));
+    }
+    Ok(granting.machine.snapshot.rename(&renamed)?)
+}

@@ -1,0 +1,155 @@
+//! The device opener: a process that opens a lease's NICs for its worker.
+//!
+//! A NIC that registers again, or moves to a container's network namespace, may get another uverbs
+//! node, and another NIC its old one. Following a NIC takes capabilities that the worker gives up.
+
+use std::fs::{self, File};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Child;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use launch::mounts::Detached;
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, openat};
+use nix::sched::{CloneFlags, setns};
+use nix::sys::stat::{Mode, fstat};
+use rustix::fs::{AtFlags, statat, unlinkat};
+use rustix::thread::CapabilitySet;
+use serde::{Deserialize, Serialize};
+use service::{lock, wire};
+use topology::{BusId, DeviceNumber};
+
+use crate::sys::nodes::make_node;
+use crate::transport::{Caller, Opener};
+
+const CAPABILITIES: CapabilitySet =
+    CapabilitySet::SYS_ADMIN.union(CapabilitySet::SYS_PTRACE).union(CapabilitySet::MKNOD);
+
+/// The hidden command that starts the opener.
+pub(crate) const COMMAND: &str = "device-opener";
+
+/// What a NIC keeps when its numbers change.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Nic {
+    /// The path that the NIC's files are to show.
+    pub(super) path: String,
+    pub(super) ibdev: String,
+    pub(super) bus_id: Option<BusId>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct OpenRequest {
+    /// The NIC's index in the first message, which settles what may be opened.
+    nic: usize,
+    /// The thread in whose network namespace the NIC is opened, or 0 for the opener's own.
+    thread: i32,
+    flags: i32,
+}
+
+/// The worker's end, for one NIC. The opener ends when all of these are dropped.
+pub(super) struct NicOpener {
+    socket: Arc<Mutex<UnixStream>>,
+    nic: usize,
+    filesystem: u64,
+}
+
+pub(super) fn start(nics: &[Nic]) -> Result<(Vec<NicOpener>, Child)> {
+    let (child, socket) = service::spawn_self("cused", COMMAND)?;
+    wire::send(&socket, &nics, &[])?;
+    let (filesystems, _) =
+        wire::receive::<Vec<u64>>(&socket)?.context("the device opener has ended")?;
+    let socket = Arc::new(Mutex::new(socket));
+    let opener = |(nic, filesystem)| NicOpener { socket: socket.clone(), nic, filesystem };
+    Ok((filesystems.into_iter().enumerate().map(opener).collect(), child))
+}
+
+impl Opener for NicOpener {
+    fn open(&self, caller: Option<Caller>, flags: OFlag) -> Result<OwnedFd, Errno> {
+        let (socket, thread) = (lock(&self.socket), caller.map_or(0, Caller::id));
+        let request = OpenRequest { nic: self.nic, thread, flags: flags.bits() };
+        let reply = wire::send(&socket, &request, &[]).and_then(|()| wire::receive(&socket));
+        let ([errno], mut files): ([i32; 1], _) = reply.ok().flatten().ok_or(Errno::EIO)?;
+        files.pop().ok_or(if errno == 0 { Errno::EMFILE } else { Errno::from_raw(errno) })
+    }
+
+    fn filesystem(&self) -> u64 {
+        self.filesystem
+    }
+}
+
+/// The opener's own process.
+pub(crate) fn serve() -> Result<u8> {
+    rustix::thread::set_name(c"cused-opener")?;
+    service::confine(CAPABILITIES)?;
+    let (socket, home) = (service::parent()?, File::open("/proc/self/ns/net")?);
+    let (nics, _) = wire::receive::<Vec<Nic>>(&socket)?.context("no NICs came")?;
+    let nodes = nics.iter().map(|_| Detached::tmpfs()).collect::<Result<Vec<_>>>()?;
+    let filesystems = nodes.iter().map(|root| Ok(fstat(root)?.st_dev));
+    wire::send(&socket, &filesystems.collect::<Result<Vec<_>>>()?, &[])?;
+
+    // An error on the socket means that the worker was killed.
+    while let Ok(Some((request, _))) = wire::receive::<OpenRequest>(&socket) {
+        let (nic, root) = nics.iter().zip(&nodes).nth(request.nic).context("no such NIC")?;
+        let opened = in_namespace_of(request.thread, &home, || {
+            open(nic, root, OFlag::from_bits_retain(request.flags))
+        })?;
+        let _ = match opened {
+            Ok(file) => wire::send(&socket, &[0], &[file.as_fd()]),
+            Err(errno) => wire::send(&socket, &[errno as i32], &[]),
+        };
+    }
+    Ok(0)
+}
+
+/// In exclusive RDMA mode, the kernel opens a NIC only from the namespace that has it.
+fn in_namespace_of(
+    thread: i32,
+    home: &File,
+    open: impl FnOnce() -> nix::Result<OwnedFd>,
+) -> Result<nix::Result<OwnedFd>> {
+    if thread == 0 {
+        return Ok(open());
+    }
+    let Ok(theirs) = File::open(format!("/proc/{thread}/ns/net")) else {
+        return Ok(Err(Errno::EPERM));
+    };
+    if theirs.metadata()?.ino() == home.metadata()?.ino() {
+        return Ok(open());
+    }
+    let opened = setns(&theirs, CloneFlags::CLONE_NEWNET).and_then(|()| open());
+    setns(home, CloneFlags::CLONE_NEWNET).context("cannot return to the host's network")?;
+    Ok(opened)
+}
+
+fn open(nic: &Nic, root: &Detached, flags: OFlag) -> nix::Result<OwnedFd> {
+    let path = nic.path.as_str();
+    let found = locate(nic).ok_or(Errno::ENXIO)?;
+    if !statat(root, path, AtFlags::empty()).is_ok_and(|node| node.st_rdev == found.0.raw()) {
+        let _ = unlinkat(root, path, AtFlags::empty());
+        make_node(root, path, found.0).or(Err(Errno::EIO))?;
+    }
+    let file = openat(root, path, flags & OFlag::O_ACCMODE | OFlag::O_CLOEXEC, Mode::empty())?;
+    // Another NIC may have had the numbers in between.
+    if locate(nic) == Some(found) { Ok(file) } else { Err(Errno::ENXIO) }
+}
+
+/// The numbers of the NIC's node now, and the inode of the node's directory, which no later node has.
+fn locate(nic: &Nic) -> Option<(DeviceNumber, u64)> {
+    let is_it = |dir: &Path| {
+        let below_function = |id| {
+            let function = format!("/{id}/");
+            dir.canonicalize().is_ok_and(|dir| dir.to_string_lossy().contains(&function))
+        };
+        fs::read_to_string(dir.join("ibdev")).is_ok_and(|name| name.trim_end() == nic.ibdev)
+            && nic.bus_id.is_none_or(below_function)
+    };
+    fs::read_dir("/sys/class/infiniband_verbs").ok()?.find_map(|entry| {
+        let dir = entry.ok()?.path();
+        let inode = dir.metadata().ok().filter(|_| is_it(&dir))?.ino();
+        Some((DeviceNumber::parse(&fs::read_to_string(dir.join("dev")).ok()?)?, inode))
+    })
+}

@@ -1,0 +1,88 @@
+//! The command's `/dev`: a default container's, and the lease's nodes.
+
+use std::fs;
+use std::io::IsTerminal;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use launch::mounts::{Detached, MountAttrFlags};
+use rustix::fs::{major, minor};
+use topology::DeviceNumber;
+
+use crate::lease::ContainerSpec;
+use crate::sys::device_rules::Allowed;
+use crate::sys::nodes::make_node;
+
+const DEFAULT: [(&str, u32, u32); 6] = [
+    ("null", 1, 3),
+    ("zero", 1, 5),
+    ("full", 1, 7),
+    ("random", 1, 8),
+    ("urandom", 1, 9),
+    ("tty", 5, 0),
+];
+const LINKS: [(&str, &str); 5] = [
+    ("/dev/ptmx", "pts/ptmx"),
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+];
+/// These hold files, not devices, so they stay the host's.
+const SHARED: [&str; 3] = ["/dev/shm", "/dev/hugepages", "/dev/log"];
+const PTMX: Allowed = Allowed { major: 5, minor: Some(2) };
+const PTYS: Allowed = Allowed { major: 136, minor: None };
+
+fn default_nodes() -> impl Iterator<Item = (&'static str, DeviceNumber)> {
+    DEFAULT.into_iter().map(|(name, major, minor)| (name, DeviceNumber { major, minor }))
+}
+
+/// The terminal that the command inherits, if any.
+fn terminal() -> Option<(PathBuf, DeviceNumber)> {
+    let (stdin, stdout, stderr) = (std::io::stdin(), std::io::stdout(), std::io::stderr());
+    let fd = [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()]
+        .into_iter()
+        .find(IsTerminal::is_terminal)?;
+    let path = fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).ok()?;
+    let number = rustix::fs::fstat(fd).ok()?.st_rdev;
+    (path.metadata().ok()?.rdev() == number)
+        .then(|| (path, DeviceNumber { major: major(number), minor: minor(number) }))
+}
+
+/// The only devices that the command may open or make.
+pub(super) fn allowed(spec: &ContainerSpec) -> Vec<Allowed> {
+    let own = spec.usable_nodes().map(|node| node.number);
+    let numbers =
+        default_nodes().map(|node| node.1).chain(own).chain(terminal().map(|terminal| terminal.1));
+    numbers
+        .map(|DeviceNumber { major, minor }| Allowed { major, minor: Some(minor) })
+        .chain([PTMX, PTYS])
+        .collect()
+}
+
+pub(super) fn cover(spec: &ContainerSpec) -> Result<()> {
+    let mut bound = Vec::new();
+    for path in SHARED {
+        bound.extend(Detached::copy_if_present(path)?.map(|mount| (mount, path)));
+    }
+    // The host's other terminals are hidden, and `ttyname` must still find this one.
+    if let Some((path, _)) = terminal() {
+        bound.push((Detached::copy_of(path)?, "/dev/console"));
+    }
+
+    let dev = Detached::tmpfs()?;
+    default_nodes().try_for_each(|(path, number)| make_node(&dev, path, number))?;
+    spec.nodes.iter().try_for_each(|node| make_node(&dev, &node.path, node.number))?;
+    dev.attach("/dev")?;
+    for node in spec.nodes.iter().filter(|node| node.is_mount_point) {
+        let path = format!("/dev/{}", node.path);
+        Detached::copy_of(&path)?.attach(&path)?;
+    }
+    let flags = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+    Detached::new("devpts", &["source=devpts", "ptmxmode=0666", "mode=0620"], flags)?
+        .attach_new("/dev/pts")?;
+    LINKS.into_iter().try_for_each(|(link, target)| symlink(target, link))?;
+    bound.into_iter().try_for_each(|(mount, path)| mount.attach_new(path))
+}

@@ -1,0 +1,55 @@
+//! The flags of `cused run`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use capabilities::Capabilities;
+use clap::{ArgGroup, Args};
+
+use crate::checkpoint::RestoreOptions;
+use crate::families::TableOptions;
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("devices").required(true).multiple(true))]
+pub(crate) struct RunOptions {
+    /// An NVIDIA GPU, by minor, UUID or bus id; may be repeated
+    #[arg(long, value_name = "G", group = "devices")]
+    pub(super) gpu: Vec<String>,
+    /// An RDMA NIC, by node (uverbs0) or ibdev (mlx5_0); may be repeated
+    #[arg(long, value_name = "U", group = "devices")]
+    pub(super) uverbs: Vec<String>,
+    /// What the command may ask of a GPU: compute and utility (the default), graphics, video, all (those four), rdma, profiling, fabric-imex-mgmt. Of a NIC: verbs-query, verbs (the default), verbs-raw, verbs-devx
+    #[arg(long, value_name = "LIST")]
+    pub(super) caps: Vec<Capabilities>,
+    /// Write each request, by name and with its verdict, to this file as JSON lines
+    #[arg(long, value_name = "FILE")]
+    pub(super) trace: Option<PathBuf>,
+    /// When the command ends, report the capabilities that it needed. Without --caps, a GPU gets `all`
+    #[arg(long)]
+    pub(super) audit: bool,
+    #[command(flatten)]
+    pub(super) tables: TableOptions,
+    /// Check each verb and then let it run, sealed or not, as a kernel before Linux 6.10 must. The risk: a hostile program can change a verb after the check, and so use its NICs as if it had every capability
+    #[arg(long)]
+    pub(super) allow_unsealed: bool,
+    /// Have UC queues need verbs-raw, so that tests have a queue to deny on soft-RoCE
+    #[arg(long, hide = true)]
+    pub(super) privileged_uc: bool,
+    /// Give a lease of NICs nvidiactl and nvidia-uvm too, so that tests can reach NVIDIA's modules with no GPU
+    #[arg(long, hide = true, conflicts_with_all = ["gpu", "restore"])]
+    pub(super) nvidia_without_gpu: bool,
+    /// Trap no ioctl, as in a container that lacks the seccomp profile; a GPU can then only be queried, and every verb is refused
+    #[arg(long)]
+    pub(super) cuse_only: bool,
+    /// Write the lease's manifest to this file, before the command starts
+    #[arg(long, value_name = "FILE")]
+    pub(super) save_manifest: Option<PathBuf>,
+    /// A manifest, whose names the devices get. Without --gpu or --uverbs, its own devices are taken
+    #[arg(long, value_name = "FILE", group = "devices")]
+    pub(super) restore: Option<PathBuf>,
+    /// The command and its arguments
+    #[arg(last = true, required_unless_present_any = ["dry_run", "images"], value_name = "CMD")]
+    pub(super) command: Vec<OsString>,
+    #[command(flatten)]
+    pub(super) restoring: RestoreOptions,
+}

@@ -1,0 +1,47 @@
+//! The seccomp filter that `cused run` installs itself.
+
+use std::os::fd::OwnedFd;
+
+use anyhow::Result;
+use launch::seccomp::{self, Action, Program, Rule};
+use nix::errno::Errno;
+
+use super::deny_list::{Denial, FORBIDDEN_CALLS, FORBIDDEN_USES, NEW_LISTENER};
+use super::masks::Mask;
+use crate::lease::IoctlSet;
+
+/// 32-bit calls have other numbers, and would pass every rule.
+const OTHER_ABIS: Action = Action::Refuse(Errno::ENOSYS);
+const FORBID: Action = Action::Refuse(Errno::EPERM);
+
+pub(crate) fn ioctl_rule(numbers: IoctlSet, action: Action) -> Rule {
+    let rule = Rule::new(libc::SYS_ioctl, action).masked(1, numbers.mask, numbers.value);
+    if numbers.any_of == 0 { rule } else { rule.any_bit(1, numbers.any_of) }
+}
+
+/// Filters this thread and all that it starts. Gives the listener, unless `trapped` is empty.
+pub(crate) fn install(trapped: &[IoctlSet]) -> Result<Option<OwnedFd>> {
+    seccomp::install(&rules(trapped), OTHER_ABIS)
+}
+
+/// The same filter, for another process to install.
+pub(crate) fn compile(trapped: &[IoctlSet]) -> Program {
+    Program::new(&rules(trapped), OTHER_ABIS)
+}
+
+fn rules(trapped: &[IoctlSet]) -> Vec<Rule> {
+    let refuse = |denial: &Denial| {
+        let rule = Rule::new(denial.call.1, Action::Refuse(denial.errno));
+        match denial.argument {
+            Some((index, Mask(bits, value))) => rule.masked(index.into(), bits, value),
+            None => rule,
+        }
+    };
+    let own_listener = Rule::new(libc::SYS_seccomp, FORBID).any_bit(1, NEW_LISTENER.0);
+    let traps = trapped.iter().map(|&numbers| ioctl_rule(numbers, Action::Notify));
+    traps
+        .chain([sysfsd::refuse_rdma_netlink(), own_listener])
+        .chain(FORBIDDEN_USES.iter().map(refuse))
+        .chain(FORBIDDEN_CALLS.iter().map(|call| Rule::new(call.1, FORBID)))
+        .collect()
+}

@@ -1,0 +1,102 @@
+//! The seccomp transport: every trapped ioctl.
+
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+
+use super::caller::Caller;
+use super::caller_cache::{CachedCaller, CallerCache};
+use super::files::{Found, RealFiles};
+use super::interface::{Refusal, Server, Transport};
+use super::request::{Pending, Request, Target};
+use crate::sys::listener::{Listener, Notification, Reply, Tag};
+
+/// The calls of the processes under one seccomp filter.
+pub(crate) struct NotifyTransport<'a> {
+    listener: Listener,
+    files: &'a RealFiles<'a>,
+    callers: CallerCache,
+}
+
+impl<'a> NotifyTransport<'a> {
+    pub(crate) fn new(listener: OwnedFd, files: &'a RealFiles<'a>) -> Self {
+        Self { listener: Listener::new(listener), files, callers: CallerCache::default() }
+    }
+
+    fn decide(&self, call: &Notification, server: &dyn Server) -> Result<Reply, Errno> {
+        let Self { listener, files, callers } = self;
+        let Notification { thread, fd, ioctl, .. } = *call;
+        let caller = Caller(thread);
+        let cached = callers.get(caller);
+        let (found, real) = match &cached {
+            Some(cached) => cached.identify(fd, files)?,
+            None => (files.identify(&caller.stat(fd)?), None),
+        };
+        let Some(Found { device, is_promoted }) = found else {
+            // Letting the ioctl run would be a way in: dup2 could put a real file there first.
+            if listener.is_pending(call) {
+                server.refused(&Refusal {
+                    caller,
+                    device: None,
+                    call: &format!("ioctl {:#x}", ioctl.number),
+                    why: "the file is not one of this lease's devices",
+                });
+            }
+            return Err(Errno::ENOTTY);
+        };
+        let (cached, real) = (cached.as_deref(), real.as_ref());
+        let pending = &TrappedCall { listener, call, cached, is_promoted, real };
+        Ok(server.ioctl(&Request { pending, files, device, caller, ioctl }))
+    }
+}
+
+impl Transport for NotifyTransport<'_> {
+    type Message = Notification;
+
+    fn receive(&self) -> Result<Option<Notification>> {
+        self.listener.receive().context("cannot receive a trapped call")
+    }
+
+    fn handle(&self, call: Notification, server: &dyn Server, _: bool) -> Result<()> {
+        let reply = self.decide(&call, server).unwrap_or_else(Reply::Fail);
+        // An answer reaches only a thread that still waits, so a reused thread id gains nothing.
+        self.listener.answer(&call, reply).context("cannot answer a trapped call")
+    }
+}
+
+struct TrappedCall<'a> {
+    listener: &'a Listener,
+    call: &'a Notification,
+    cached: Option<&'a CachedCaller>,
+    is_promoted: bool,
+    real: Option<&'a Arc<OwnedFd>>,
+}
+
+impl Pending for TrappedCall<'_> {
+    fn target(&self) -> Target<'_> {
+        Target::Descriptor { fd: self.call.fd, is_promoted: self.is_promoted, real: self.real }
+    }
+
+    fn tag(&self) -> Option<Tag> {
+        self.call.tag
+    }
+
+    fn cached_caller(&self) -> Option<&CachedCaller> {
+        self.cached
+    }
+
+    fn still_waits(&self) -> bool {
+        self.listener.is_pending(self.call)
+    }
+
+    fn add_fd(
+        &self,
+        file: BorrowedFd<'_>,
+        replacing: Option<RawFd>,
+        close_on_exec: bool,
+    ) -> Result<RawFd, Errno> {
+        self.listener.add_fd(self.call, file, replacing, close_on_exec)
+    }
+}
