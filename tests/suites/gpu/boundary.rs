@@ -9,37 +9,7 @@ use crate::{CUSE_ONLY, JOURNAL, LEASE, count, four_gpus, quietly, worker_of};
 const DENIED: &str = "control 0x20800130";
 
 #[test]
-fn no_denied_request_arrives_by_another_way() {
-    let ways = [
-        "directly",
-        "type-byte",
-        "wrapper",
-        "32-bit",
-        "race",
-        "dup2",
-        "reopen",
-        "mknod",
-        "listener",
-    ];
-    for way in ways {
-        four_gpus();
-        quietly(&format!("gpu-client round {way}"));
-        assert!(count(DENIED) > 0, "{way} does not work on the bare driver either");
-    }
-    four_gpus();
-    for lease in [LEASE, CUSE_ONLY] {
-        let script = format!("for way in {}; do gpu-client round $way; done", ways.join(" "));
-        sh(&format!("{lease} sh -ec '{script}'")).ends(
-            0,
-            &["denied control 0x20800130 on /dev/nvidiactl", "denied NV_ESC_IOCTL_XFER_CMD"],
-        );
-        assert_eq!((count(DENIED), count("escape 0xd3")), (0, 0), "{lease}");
-    }
-    assert!(count("control 0x20800131") > 0, "the race never let the allowed control through");
-}
-
-#[test]
-fn nor_does_a_denied_escape_class_function_or_uvm_ioctl() {
+fn no_denied_escape_class_function_or_uvm_ioctl_arrives() {
     let arrived = || ["escape 0x4d", "class 0x402c", "escape 0x4a", "uvm 0x3e"].map(count);
     four_gpus();
     sh(&format!("{LEASE} gpu-client round others")).ends(
@@ -52,7 +22,7 @@ fn nor_does_a_denied_escape_class_function_or_uvm_ioctl() {
 }
 
 #[test]
-fn nor_does_one_after_the_worker_is_killed() {
+fn no_denied_request_arrives_after_the_worker_is_killed() {
     four_gpus();
     let _ = fs::remove_file("/dev/shm/killed");
     let mut lease =

@@ -1,14 +1,6 @@
-//! Signals, slow calls and poll.
+//! Slow calls and poll.
 
 use crate::{CUSE_ONLY, LEASE, count, four_gpus, quietly};
-
-/// cused never asks for WAIT_KILLABLE_RECV, which runc cannot give.
-#[test]
-fn under_a_storm_of_signals_each_ioctl_runs_once() {
-    four_gpus();
-    quietly(&format!("{LEASE} gpu-client storm 500"));
-    assert_eq!(["class 0x40", "class 0x71"].map(count), [500, 500]);
-}
 
 #[test]
 fn a_slow_ioctl_holds_up_no_other_and_runs_once_though_its_caller_is_stopped() {

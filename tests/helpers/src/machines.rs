@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 /// The files whose paths below the folder of machines start with `start`, such as `nccl-xml/aws`.
 /// Without that folder there are none, and it says that the test was skipped.
 pub fn machine_files(start: &str) -> Vec<PathBuf> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/machines");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/machines");
     if !folder.is_dir() {
         // Past the harness's capture, which would hide it.
         let test = std::thread::current().name().unwrap_or_default().to_owned();

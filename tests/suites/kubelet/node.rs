@@ -14,14 +14,15 @@ use service::control::call;
 use crate::pods::{self, IMAGE};
 
 const HERE: &str = env!("CARGO_MANIFEST_DIR");
-const PLUGIN: &str = env!("CARGO_BIN_EXE_gpugate-device-plugin");
+/// `tests/kubernetes/run` builds it.
+const PLUGIN: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../debug/gpugate-device-plugin");
 /// What the chart's ConfigMap would hold.
 const PLUGIN_CONFIG: &str = "/run/pods/config";
 
 /// They are slow to start, so all tests share them.
 static RUNTIME: LazyLock<(Running, Mutex<Running>)> = LazyLock::new(|| {
-    sh(&format!("{HERE}/tests/kubelet/prepare")).ok();
-    let config = format!("{HERE}/tests/kubelet/containerd.toml");
+    sh(&format!("{HERE}/suites/kubelet/prepare")).ok();
+    let config = format!("{HERE}/suites/kubelet/containerd.toml");
     let containerd = start("containerd", &format!("containerd --config {config}"));
     await_log("containerd", "successfully booted");
     let kubelet = start_kubelet();
@@ -45,7 +46,7 @@ fn start(name: &str, command: &str) -> Running {
 }
 
 fn start_kubelet() -> Running {
-    let config = format!("{HERE}/tests/kubelet/kubelet.yaml");
+    let config = format!("{HERE}/suites/kubelet/kubelet.yaml");
     start(
         "kubelet",
         &format!("kubelet --hostname-override node --node-ip 192.0.2.1 --config {config}"),

@@ -1,8 +1,8 @@
-//! What the simulated NVIDIA driver tells of itself.
+//! Loading the simulated NVIDIA driver, and reading what it tells of itself.
 
 use std::fs;
 
-use crate::wait_until;
+use crate::{sh, wait_until};
 
 /// Its gauges, and its count of each request. It takes orders too.
 pub const JOURNAL: &str = "/proc/driver/gpusim";
@@ -21,4 +21,20 @@ pub fn assert_driver_is_idle() {
         wait_until(&format!("the driver has no {gauge}"), || count(gauge) == 0);
     }
     assert_eq!(count("faults"), 0);
+}
+
+/// Loads the driver with these arguments of `simulate-gpus`, unless it has them, and clears its
+/// journal. Unloading fails if an earlier test has left a file open.
+pub fn simulate(arguments: &str) {
+    const LOADED: &str = "/run/simulated-gpus";
+    if fs::read_to_string(LOADED).ok().as_deref() != Some(arguments) {
+        sh(&format!("simulate-gpus {arguments}")).ok();
+        fs::write(LOADED, arguments).unwrap();
+    }
+    fs::write(JOURNAL, "clear").unwrap();
+}
+
+/// Loads the usual driver, with four GPUs.
+pub fn four_gpus() {
+    simulate("4 550");
 }

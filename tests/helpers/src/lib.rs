@@ -6,10 +6,11 @@ pub mod cuda;
 mod dump;
 mod files;
 pub mod gpusim;
+pub mod guest;
 mod machines;
 mod shell;
 
 pub use dump::Dump;
 pub use files::{Entry, entry, walk};
 pub use machines::{machine_files, real_machine};
-pub use shell::{Ran, Running, is_alive, sh, stay_on_one_cpu, wait_until};
+pub use shell::{Ran, Running, is_alive, quietly, sh, stay_on_one_cpu, wait_until};

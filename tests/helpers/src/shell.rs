@@ -43,6 +43,14 @@ pub fn sh(script: &str) -> Ran {
     Running::start(script).finish()
 }
 
+/// The standard output of a command that succeeds with nothing denied.
+#[track_caller]
+pub fn quietly(script: &str) -> String {
+    let ran = sh(script).ends(0, &[]);
+    assert_eq!(ran.stderr, "", "{script}");
+    ran.stdout
+}
+
 /// A script in a process group of its own, as a terminal's job is.
 pub struct Running {
     script: String,

@@ -9,8 +9,9 @@ use integration::{Ran, Running, sh, wait_until};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../packaging/helm/gpugate");
-const PLUGIN: &str = env!("CARGO_BIN_EXE_gpugate-device-plugin");
+const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/helm/gpugate");
+/// `tests/kubernetes/run` builds it.
+const PLUGIN: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../debug/gpugate-device-plugin");
 
 #[test]
 fn it_passes_lint_and_the_plugin_takes_its_configuration() {
