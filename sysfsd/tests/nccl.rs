@@ -6,19 +6,12 @@ mod common;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::sync::LazyLock;
+use std::path::PathBuf;
 
-use common::{SYSFSD, above, column, json, places, script};
-use integration::{Running, machine_files, sh};
+use common::{SETUP, SYSFSD, above, column, json, places, script};
+use integration::{Running, machine_files, own_machine_files, sh};
 use serde_json::Value;
 use tempfile::TempDir;
-
-/// Exports what `sysfsd nccl` needs.
-static SETUP: LazyLock<String> = LazyLock::new(|| {
-    let debian = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/debian trixie nccl libnccl-dev");
-    let nccl = std::env::var("GPUGATE_NCCL").unwrap_or_else(|_| sh(debian).ok().trim().to_owned());
-    format!("export GPUGATE_NCCL={nccl} XDG_CACHE_HOME={};", env!("CARGO_TARGET_TMPDIR"))
-});
 
 /// Two GPUs with their NICs, which is enough and quick.
 const POD: &str = "hgx-h100 --gpu 0 --gpu 1 --uverbs mlx5_0 --uverbs mlx5_1";
@@ -97,17 +90,32 @@ fn assert_matrix_agrees(source: &str) -> String {
 }
 
 #[test]
+#[ignore = "it needs ../shared/machines"]
 fn nccl_finds_each_device_where_a_real_file_has_it() {
-    for file in machine_files("nccl-xml/") {
+    let refusals = [
+        ("aws-p5.48xl-topo.xml", "has no GPU"),
+        ("azure-ncv4-graph.xml", "an NCCL graph"),
+        ("rccl-topo_8p_940.xml", "are not NVIDIA's"),
+    ];
+    assert_nccl_agrees(machine_files("nccl-xml/"), &refusals);
+}
+
+#[test]
+fn nccl_finds_each_device_where_a_file_of_our_own_has_it() {
+    let refusals = [
+        ("no-gpus.xml", "has no GPU"),
+        ("graph.xml", "an NCCL graph"),
+        ("amd.xml", "are not NVIDIA's"),
+    ];
+    assert_nccl_agrees(own_machine_files("nccl-xml/"), &refusals);
+}
+
+/// `refusals` has the names of the files that NCCL cannot run on, each with the cause.
+fn assert_nccl_agrees(files: Vec<PathBuf>, refusals: &[(&str, &str)]) {
+    for file in files {
         let (name, source) =
             (file.file_name().unwrap().to_str().unwrap(), file.display().to_string());
-        let refusal = match name {
-            "aws-p5.48xl-topo.xml" => Some("has no GPU"),
-            "azure-ncv4-graph.xml" => Some("an NCCL graph"),
-            "rccl-topo_8p_940.xml" => Some("are not NVIDIA's"),
-            _ => None,
-        };
-        if let Some(cause) = refusal {
+        if let Some((_, cause)) = refusals.iter().find(|refusal| refusal.0 == name) {
             script(&format!("{} sysfsd nccl {source}", *SETUP)).ends(1, &[name, cause]);
             continue;
         }
@@ -127,11 +135,19 @@ fn nccl_finds_each_device_where_a_real_file_has_it() {
 }
 
 #[test]
+#[ignore = "it needs ../shared/machines"]
 fn the_matrix_agrees_with_nccl_on_real_hwloc_files() {
     for name in ["aws-p4d", "llnl-coral-lassen", "prrte-turin"] {
         for file in machine_files(&format!("hwloc-xml/{name}")) {
             assert_matrix_agrees(&file.display().to_string());
         }
+    }
+}
+
+#[test]
+fn the_matrix_agrees_with_nccl_on_hwloc_files_of_our_own() {
+    for file in own_machine_files("hwloc-xml/") {
+        assert_matrix_agrees(&file.display().to_string());
     }
 }
 

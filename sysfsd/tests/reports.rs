@@ -6,9 +6,10 @@ mod common;
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::PathBuf;
 
 use common::{above, column, json, places, script};
-use integration::machine_files;
+use integration::{machine_files, odd_dumps, own_machine_files};
 use launch::seccomp::{self, Action, Rule};
 use nix::errno::Errno;
 use tempfile::TempDir;
@@ -22,7 +23,8 @@ fn hwloc_places(xml: &str) -> BTreeMap<String, String> {
             .iter()
             .any(|class| node.attribute("pci_type").is_some_and(|kind| kind.starts_with(class)));
         let name = match node.attribute("osdev_type") {
-            Some("3") => node.attribute("name"),
+            // An ibdev, in versions 2 and 3.
+            Some("3" | "48") => node.attribute("name"),
             _ => node.attribute("pci_busid").filter(|_| is_device),
         };
         let place =
@@ -32,8 +34,18 @@ fn hwloc_places(xml: &str) -> BTreeMap<String, String> {
 }
 
 #[test]
+#[ignore = "it needs ../shared/machines"]
 fn lstopo_finds_each_device_where_a_real_file_has_it() {
-    for file in machine_files("hwloc-xml/") {
+    assert_lstopo_agrees(machine_files("hwloc-xml/"));
+}
+
+#[test]
+fn lstopo_finds_each_device_where_a_file_of_our_own_has_it() {
+    assert_lstopo_agrees(own_machine_files("hwloc-xml/"));
+}
+
+fn assert_lstopo_agrees(files: Vec<PathBuf>) {
+    for file in files {
         let expected = hwloc_places(&fs::read_to_string(&file).unwrap());
         let served = script(&format!(
             "sysfsd run {} -- lstopo-no-graphics --whole-io --of xml",
@@ -45,10 +57,23 @@ fn lstopo_finds_each_device_where_a_real_file_has_it() {
     }
 }
 
-/// Debian 12's libibverbs does not know the later EFA devices.
 #[test]
+#[ignore = "it needs ../shared/machines"]
 fn real_readers_work_on_every_real_machine() {
-    for file in machine_files("") {
+    assert_readers_work(machine_files(""));
+}
+
+#[test]
+fn real_readers_work_on_every_machine_of_our_own() {
+    assert_readers_work(own_machine_files(""));
+    for (_, dump) in odd_dumps::machines() {
+        assert_readers_work(vec![dump.root().to_owned()]);
+    }
+}
+
+/// Debian 12's libibverbs does not know the later EFA devices.
+fn assert_readers_work(files: Vec<PathBuf>) {
+    for file in files {
         let shown = script(&format!("sysfsd show --json {}", file.display()));
         let Ok(survey) = serde_json::from_str::<serde_json::Value>(&shown.stdout) else { continue };
         let served = script(&format!(
@@ -112,11 +137,20 @@ fn names_from_a_file_stay_text_in_every_form() {
 }
 
 #[test]
+#[ignore = "it needs ../shared/machines"]
 fn the_guides_picture_is_what_show_draws() {
     for file in machine_files("hwloc-xml/prrte-turin") {
         let drawn = script(&format!("sysfsd show --svg /dev/stdin < {}", file.display())).ok();
         assert!(drawn.replace(">stdin<", ">node.xml<") == include_str!("../../docs/node.svg"));
     }
+}
+
+/// After a deliberate change, draw it again with the same command, and look at it.
+#[test]
+fn a_small_machines_picture_is_what_show_draws() {
+    let drawn =
+        script("sysfsd show --svg /dev/stdin < ../tests/machines/hwloc-xml/v3-nvswitch.xml");
+    assert_eq!(drawn.ok(), include_str!("v3-nvswitch.svg"));
 }
 
 #[test]

@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::Path;
 
-use integration::{Dump, Entry, Running, is_alive, real_machine, sh, wait_until, walk};
+use integration::{Dump, Entry, Running, is_alive, odd_dumps, real_machine, sh, wait_until, walk};
 use tempfile::TempDir;
 
 const SYSFSD: &str = env!("CARGO_BIN_EXE_sysfsd");
@@ -66,8 +66,20 @@ fn readers_see_only_what_was_granted() {
 }
 
 #[test]
+#[ignore = "it needs ../shared/machines"]
 fn the_real_mlx4_node_is_captured_and_served() {
-    let Some((dir, root)) = real_machine("hwloc-32em64t") else { return };
+    let (_dir, root) = real_machine("hwloc-32em64t");
+    assert_mlx4_node_is_captured_and_served(&root, 18, 137);
+}
+
+#[test]
+fn a_small_mlx4_node_is_captured_and_served() {
+    assert_mlx4_node_is_captured_and_served(odd_dumps::mlx4_node().root(), 6, 3);
+}
+
+/// `cpu_lines` is how many of lstopo's lines name an L3 cache or a CPU.
+fn assert_mlx4_node_is_captured_and_served(root: &Path, cpu_lines: usize, functions: usize) {
+    let dir = TempDir::new().unwrap();
     let file = dir.path().join("mlx4.yaml").display().to_string();
     sh(&format!("{SYSFSD} capture --sys-root {}/sys --uverbs uverbs0 -o {file}", root.display()))
         .ends(0, &["1 RDMA device"]);
@@ -105,9 +117,12 @@ fn the_real_mlx4_node_is_captured_and_served() {
             .map(|line| line.trim().to_owned())
             .collect::<Vec<_>>()
     };
-    assert_eq!((cpus(&served), cpus(&served).len()), (cpus(&direct), 18));
+    assert_eq!((cpus(&served), cpus(&served).len()), (cpus(&direct), cpu_lines));
     assert_eq!(run(&file, "hwloc-calc -I package os=mlx4_0"), "1\n");
-    assert_eq!(run(&format!("{} --all-pci", root.display()), "lspci | wc -l"), "137\n");
+    assert_eq!(
+        run(&format!("{} --all-pci", root.display()), "lspci | wc -l"),
+        format!("{functions}\n")
+    );
 }
 
 #[test]

@@ -4,8 +4,10 @@
 
 mod common;
 
+use std::path::{Path, PathBuf};
+
 use common::{all, file_with, nic, refused, snapshot, view};
-use integration::machine_files;
+use integration::{machine_files, odd_dumps, own_machine_files};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use topology::survey::Survey;
@@ -173,9 +175,13 @@ fn xml_as_people_save_it_gives_the_same_machine() {
     assert_ne!(upper_case_hex(NCCL), NCCL);
     assert_variants_agree(NCCL);
     assert_variants_agree(HWLOC);
+    for file in own_machine_files("").iter().filter(|file| !file.ends_with("graph.xml")) {
+        assert_variants_agree(&std::fs::read_to_string(file).unwrap());
+    }
 }
 
 #[test]
+#[ignore = "it needs ../shared/machines"]
 fn real_xml_as_people_save_it_gives_the_same_machine() {
     for file in [machine_files("nccl-xml/"), machine_files("hwloc-xml/")].concat() {
         if !file.ends_with("azure-ncv4-graph.xml") {
@@ -184,8 +190,32 @@ fn real_xml_as_people_save_it_gives_the_same_machine() {
     }
 }
 
+/// A machine's GPUs and NICs.
+type Counts = (usize, usize);
+
+fn assert_served(name: &str, source: &Path, counts: Counts) {
+    let machine = snapshot(source, &all());
+    let survey = Survey::of(&machine, false);
+    assert_eq!((survey.gpus.len(), survey.nics.len()), counts, "{name}");
+    assert!(snapshot(file_with(machine.to_yaml().unwrap()), &all()) == machine, "{name}");
+    view(source, &all()).assert_sound();
+}
+
+/// `expected` has the start of each file's name, with its counts or the cause of its refusal.
+fn assert_served_or_refused(files: Vec<PathBuf>, expected: &[(&str, Result<Counts, &str>)]) {
+    for file in files {
+        let name = file.file_name().unwrap().to_str().unwrap();
+        let row = expected.iter().find(|row| name.starts_with(row.0));
+        match row.unwrap_or_else(|| panic!("{name} is new")).1 {
+            Err(cause) => refused(&file, &all(), &[name, cause]),
+            Ok(counts) => assert_served(name, &file, counts),
+        }
+    }
+}
+
 /// The counts are those that the files' authors give.
 #[test]
+#[ignore = "it needs ../shared/machines"]
 fn every_real_machine_is_served_or_refused_with_its_cause() {
     let expected = [
         ("aws-p4d.24xl", Ok((8, 4))),
@@ -214,30 +244,33 @@ fn every_real_machine_is_served_or_refused_with_its_cause() {
         ("hwloc-fakepci", Err("0000:43:00.0 appears twice")),
         ("hwloc-nvidiagpunuma", Ok((0, 0))),
     ];
-    for file in machine_files("") {
-        let name = file.file_name().unwrap().to_str().unwrap();
-        match expected
-            .iter()
-            .find(|row| name.starts_with(row.0))
-            .unwrap_or_else(|| panic!("{name} is new"))
-            .1
-        {
-            Err(cause) => refused(&file, &all(), &[name, cause]),
-            Ok(counts) => {
-                let machine = snapshot(&file, &all());
-                let survey = Survey::of(&machine, false);
-                assert_eq!((survey.gpus.len(), survey.nics.len()), counts, "{name}");
-                assert!(
-                    snapshot(file_with(machine.to_yaml().unwrap()), &all()) == machine,
-                    "{name}"
-                );
-                view(&file, &all()).assert_sound();
-            }
-        }
+    assert_served_or_refused(machine_files(""), &expected);
+}
+
+#[test]
+fn every_machine_of_our_own_is_served_or_refused_with_its_cause() {
+    let expected = [
+        ("v1-power", Ok((2, 2))),
+        ("v2-root-buses", Ok((2, 2))),
+        ("v3-nvswitch", Ok((2, 1))),
+        ("amd", Ok((2, 1))),
+        ("bus-ids-only", Ok((4, 1))),
+        ("graph", Err("it is an NCCL graph")),
+        ("links-unknown", Ok((4, 0))),
+        ("made-up-switches", Ok((3, 2))),
+        ("nics-on-a-host-bridge", Ok((2, 3))),
+        ("no-gpus", Ok((0, 2))),
+        ("nvswitches", Ok((2, 4))),
+    ];
+    assert_served_or_refused(own_machine_files(""), &expected);
+    for ((name, dump), counts) in odd_dumps::machines().iter().zip([(1, 0), (0, 0), (0, 0), (0, 1)])
+    {
+        assert_served(name, dump.root(), counts);
     }
 }
 
 #[test]
+#[ignore = "it needs ../shared/machines"]
 fn real_nvlink_matrices_are_read() {
     for (name, term) in [
         ("hwloc-xml/hwloc-nvidiaDGX2", "NV6"),
@@ -245,13 +278,25 @@ fn real_nvlink_matrices_are_read() {
         ("nccl-xml/oci-H100", "NV18"),
         ("nccl-xml/modal", "NV18"),
     ] {
-        for file in machine_files(name) {
-            let survey = Survey::of(&snapshot(file, &all()), false);
-            let mut paths =
-                survey.gpus.iter().flat_map(|gpu| &gpu.to_gpus).map(|path| path.to_string());
-            assert!(paths.all(|path| path == term || path == "X"), "{name}");
-        }
+        assert_all_gpus_are_linked_by(&machine_files(name)[0], term);
     }
+}
+
+#[test]
+fn nvlinks_through_nvswitches_are_read() {
+    for (name, term) in [
+        ("hwloc-xml/v3-nvswitch", "NV6"),
+        ("nccl-xml/nvswitches", "NV18"),
+        ("nccl-xml/nics-on-a-host-bridge", "NV18"),
+    ] {
+        assert_all_gpus_are_linked_by(&own_machine_files(name)[0], term);
+    }
+}
+
+fn assert_all_gpus_are_linked_by(file: &Path, term: &str) {
+    let survey = Survey::of(&snapshot(file, &all()), false);
+    let mut paths = survey.gpus.iter().flat_map(|gpu| &gpu.to_gpus).map(|path| path.to_string());
+    assert!(paths.all(|path| path == term || path == "X"), "{}", file.display());
 }
 
 #[test]

@@ -3,7 +3,7 @@
 mod common;
 
 use common::{all, gpu, nic, refused, snapshot, view};
-use integration::{Dump, real_machine};
+use integration::{Dump, odd_dumps, real_machine};
 use nix::errno::Errno;
 
 const ROOT: &str = "devices/pci0000:00";
@@ -319,8 +319,9 @@ fn switch_links_and_slots_name_only_what_is_served() {
 }
 
 #[test]
+#[ignore = "it needs ../shared/machines"]
 fn a_real_guest_with_one_gpu() {
-    let Some((_dir, root)) = real_machine("ghw-") else { return };
+    let (_dir, root) = real_machine("ghw-");
     let view = view(&root, &gpu("0000:06:00.0"));
     view.assert_sound();
     assert_eq!(view.ls("bus/pci/devices"), ["0000:00:01.5", "0000:06:00.0"]);
@@ -332,16 +333,18 @@ fn a_real_guest_with_one_gpu() {
 }
 
 #[test]
+#[ignore = "it needs ../shared/machines"]
 fn a_real_dump_with_long_domains() {
-    let Some((_dir, root)) = real_machine("hwloc-2pa-") else { return };
+    let (_dir, root) = real_machine("hwloc-2pa-");
     let view = view(root, &all().all_pci(true));
     view.assert_sound();
     assert_eq!(view.ls("bus/pci/devices")[7..], ["10000:00:00.0", "10000:00:04.0"]);
 }
 
 #[test]
+#[ignore = "it needs ../shared/machines"]
 fn a_real_power9s_numa_nodes() {
-    let Some((_dir, root)) = real_machine("hwloc-nvidiagpunumanodes") else { return };
+    let (_dir, root) = real_machine("hwloc-nvidiagpunumanodes");
     let view = view(root, &all());
     assert_eq!(
         view.ls("bus/node/devices"),
@@ -351,12 +354,48 @@ fn a_real_power9s_numa_nodes() {
 }
 
 #[test]
+#[ignore = "it needs ../shared/machines"]
 fn real_dumps_that_are_no_machine() {
     for (name, cause) in [
         ("hwloc-fakepcilocalities", "0000:43:00.0 appears twice"),
         ("gpud-", "has no devices/ directory"),
     ] {
-        let Some((_dir, root)) = real_machine(name) else { return };
+        let (_dir, root) = real_machine(name);
         refused(root, &all(), &[cause]);
     }
+}
+
+#[test]
+fn a_guest_saved_without_config_space() {
+    let dump = odd_dumps::guest_with_one_gpu();
+    let view = view(dump.root(), &gpu("0000:04:00.0"));
+    view.assert_sound();
+    assert_eq!(view.ls("bus/pci/devices"), ["0000:00:03.0", "0000:04:00.0"]);
+    let config = view.read("bus/pci/drivers/nvidia/0000:04:00.0/config").unwrap();
+    assert_eq!(config[..4], [0xde, 0x10, 0xb8, 0x1e]);
+    assert_eq!(common::view(dump.root(), &all().all_pci(true)).ls("bus/pci/devices").len(), 4);
+}
+
+#[test]
+fn links_into_a_long_domain_that_end_in_a_slash() {
+    let view = view(odd_dumps::long_domains().root(), &all().all_pci(true));
+    view.assert_sound();
+    assert_eq!(view.ls("bus/pci/devices"), ["0000:00:00.0", "10002:00:00.0", "10002:00:07.0"]);
+}
+
+#[test]
+fn gpu_memory_as_numa_nodes_with_no_pci_tree() {
+    let view = view(odd_dumps::gpu_memory_as_numa_nodes().root(), &all());
+    assert_eq!(view.ls("bus/node/devices"), ["node0", "node254", "node255", "node8"]);
+    assert_eq!(view.text("devices/system/node/node254/cpulist"), "\n");
+}
+
+#[test]
+fn dumps_that_are_no_machine() {
+    refused(odd_dumps::duplicate_function().root(), &all(), &["0000:21:00.0 appears twice"]);
+    refused(
+        odd_dumps::infiniband_class_alone().root(),
+        &all(),
+        &["has no devices/ directory", "class/infiniband alone does not say where"],
+    );
 }

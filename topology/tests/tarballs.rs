@@ -5,7 +5,7 @@
 mod common;
 
 use common::{all, file_with, refused, snapshot};
-use integration::{Dump, machine_files, real_machine, sh};
+use integration::{Dump, machine_files, odd_dumps, real_machine, sh};
 use tar::{EntryType, Header};
 
 fn dump() -> Dump {
@@ -59,14 +59,24 @@ fn a_tarball_gives_the_same_machine_as_its_directory() {
 }
 
 #[test]
+#[ignore = "it needs ../shared/machines"]
 fn real_tarballs_give_the_same_machines_as_their_directories() {
     for name in ["ghw", "hwloc-2pa", "hwloc-32em64t", "hwloc-nvidiagpu"] {
-        let Some((_dir, root)) = real_machine(name) else { return };
+        let (_dir, root) = real_machine(name);
         let file = machine_files(&format!("sysfs/{name}")).remove(0);
         assert!(
             snapshot(file, &all().all_pci(true)) == snapshot(root, &all().all_pci(true)),
             "{name}"
         );
+    }
+}
+
+#[test]
+fn tarballs_of_odd_dumps_give_the_same_machines_as_their_directories() {
+    let (out, every) = (tempfile::NamedTempFile::new().unwrap(), all().all_pci(true));
+    for (name, dump) in odd_dumps::machines() {
+        sh(&format!("tar -cj -C {} . > {}", dump.root().display(), out.path().display())).ok();
+        assert!(snapshot(&out, &every) == snapshot(dump.root(), &every), "{name}");
     }
 }
 

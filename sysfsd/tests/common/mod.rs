@@ -3,6 +3,7 @@
 #![allow(dead_code, clippy::unwrap_used)]
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use integration::{Ran, sh};
 use roxmltree::{Document, Node, ParsingOptions};
@@ -10,10 +11,22 @@ use serde_json::Value;
 
 pub(crate) const SYSFSD: &str = env!("CARGO_BIN_EXE_sysfsd");
 
+/// Exports what `sysfsd nccl` needs.
+pub(crate) static SETUP: LazyLock<String> = LazyLock::new(|| {
+    let debian = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/debian trixie nccl libnccl-dev");
+    let nccl = std::env::var("GPUGATE_NCCL").unwrap_or_else(|_| sh(debian).ok().trim().to_owned());
+    format!("export GPUGATE_NCCL={nccl} XDG_CACHE_HOME={};", env!("CARGO_TARGET_TMPDIR"))
+});
+
+/// The script `text`, with the binary under test as `sysfsd`.
+pub(crate) fn in_path(text: &str) -> String {
+    format!("PATH={}:$PATH; {text}", SYSFSD.trim_end_matches("/sysfsd"))
+}
+
 /// Runs a script in which `sysfsd` is the binary under test.
 #[track_caller]
 pub(crate) fn script(text: &str) -> Ran {
-    sh(&format!("PATH={}:$PATH; {text}", SYSFSD.trim_end_matches("/sysfsd")))
+    sh(&in_path(text))
 }
 
 #[track_caller]

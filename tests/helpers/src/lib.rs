@@ -8,9 +8,10 @@ mod files;
 pub mod gpusim;
 pub mod guest;
 mod machines;
+pub mod odd_dumps;
 mod shell;
 
 pub use dump::Dump;
 pub use files::{Entry, entry, walk};
-pub use machines::{machine_files, real_machine};
+pub use machines::{machine_files, own_machine_files, real_machine};
 pub use shell::{Ran, Running, is_alive, quietly, sh, stay_on_one_cpu, wait_until};
