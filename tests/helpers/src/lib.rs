@@ -9,6 +9,7 @@ pub mod gpusim;
 pub mod guest;
 mod machines;
 pub mod odd_dumps;
+pub mod released;
 mod shell;
 
 pub use dump::Dump;

@@ -3,17 +3,10 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::os::unix::net::UnixStream;
 
 use integration::{sh, wait_until};
 
-use crate::runtime::{Container, GPUS, Lease, Log, prepare, read_json, spec};
-
-fn ask(daemon: &str, request: &str) -> String {
-    let mut socket = UnixStream::connect(format!("/run/gpugate/{daemon}.sock")).unwrap();
-    socket.write_all(request.as_bytes()).unwrap();
-    std::io::BufRead::lines(std::io::BufReader::new(socket)).next().unwrap().unwrap()
-}
+use crate::runtime::{Container, GPUS, Lease, Log, ask, prepare, read_json, spec};
 
 #[test]
 fn bad_requests_are_refused_with_their_cause_and_leave_nothing() {

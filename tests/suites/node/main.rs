@@ -10,6 +10,7 @@ mod devices;
 mod libraries;
 mod load;
 mod package;
+mod released;
 mod restarts;
 mod runtime;
 

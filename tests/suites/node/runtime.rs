@@ -1,6 +1,8 @@
 //! Leases, and containers that real runtimes start on them.
 
 use std::fs;
+use std::io::Write;
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, UNIX_EPOCH};
 
 use integration::{Ran, sh};
@@ -16,6 +18,13 @@ const RUNC: &str = "runc --systemd-cgroup";
 
 pub(crate) fn read_json(file: &str) -> Value {
     serde_json::from_slice(&fs::read(file).unwrap()).unwrap()
+}
+
+/// Sends a control request as it is written, and gives the reply.
+pub(crate) fn ask(daemon: &str, request: &str) -> String {
+    let mut socket = UnixStream::connect(format!("/run/gpugate/{daemon}.sock")).unwrap();
+    socket.write_all(request.as_bytes()).unwrap();
+    std::io::BufRead::lines(std::io::BufReader::new(socket)).next().unwrap().unwrap()
 }
 
 /// Mounts a writable copy of the guest's files, without NVIDIA's, on `root` in `dir`.
