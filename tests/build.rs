@@ -3,10 +3,11 @@
 use std::env;
 use std::process::Command;
 
-const PROGRAMS: [(&str, &[&str]); 6] = [
+const PROGRAMS: [(&str, &[&str]); 7] = [
     ("client", &[]),
     ("crowd", &[]),
     ("forge", &[]),
+    ("inject", &[]),
     ("killed", &[]),
     ("library", &["-libverbs"]),
     ("race", &[]),

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod boundary;
+mod confinement;
 mod cuda;
 mod drivers;
 mod greed;
@@ -11,6 +12,7 @@ mod modules;
 mod operators;
 mod programs;
 mod restore;
+mod trace;
 mod waiting;
 
 use integration::gpusim::{JOURNAL, assert_driver_is_idle, count, four_gpus, simulate};
