@@ -146,7 +146,7 @@ fn a_snapshot_is_checked_as_it_would_be_served() {
     let cut = text.replace("max_link_width: \"16\\n\"", "max_link_width: \"16\"");
     assert_eq!(codes(&machine(file_with(cut), &all())), ["no-newline"]);
 
-    // A dump's view is mended, though the dump is not.
+    // A dump's view is repaired, though the dump is not.
     let dump = damaged("rm -r class/pci_bus");
     let machine = machine(dump.root(), &all());
     assert_eq!(machine.check_as_served(&Survey::of(&machine.snapshot, false)), []);

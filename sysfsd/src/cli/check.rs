@@ -94,7 +94,7 @@ pub(super) fn allow_for_topo_file(findings: &mut Vec<Finding>, survey: &Survey) 
         }
         Err(error) => (
             format!("NCCL_TOPO_FILE cannot be used: {error}"),
-            "mend the file, or unset the variable",
+            "correct the file, or unset the variable",
         ),
     };
     findings

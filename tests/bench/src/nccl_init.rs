@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use launch::mounts::{self, Detached};
-use nccl::Trial;
+use nccl::NcclRun;
 use topology::Selection;
 use topology::survey::Survey;
 
@@ -17,11 +17,11 @@ pub(crate) fn init(scratch: &Scratch) -> Result<()> {
     let archive = std::env::var_os("GPUGATE_NCCL").map(PathBuf::from);
     let program = nccl::link(&nccl::find(archive.as_deref())?)?;
     let machine = topology::load("hgx-h100".as_ref(), &Selection::default())?;
-    let trial = Trial::new(&Survey::of(&machine.snapshot, false), 1, 600)?;
+    let run = NcclRun::new(&Survey::of(&machine.snapshot, false), 1, 600)?;
     let init = |sys: &str| {
-        let (argv, sys) = (trial.argv(&program), scratch.at(sys));
+        let (argv, sys) = (run.argv(&program), scratch.at(sys));
         let mut command = Command::new(&argv[0]);
-        trial.prepare(command.args(&argv[1..]));
+        run.prepare(command.args(&argv[1..]));
         let enter = move || {
             mounts::enter_private_namespace()?;
             launch::network::enter_private_namespace()?;
@@ -30,7 +30,7 @@ pub(crate) fn init(scratch: &Scratch) -> Result<()> {
         };
         launch::process::before_exec(&mut command, move || enter().map_err(std::io::Error::other));
         let time = time_command(&mut command)?;
-        ensure!(trial.outcome(0)?.gpus.len() == 8, "NCCL has not found all the GPUs");
+        ensure!(run.outcome(0)?.gpus.len() == 8, "NCCL has not found all the GPUs");
         Ok(time)
     };
 

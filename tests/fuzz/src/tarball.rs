@@ -1,7 +1,7 @@
 //! Tarballs of a sysfs.
 //!
 //! Mutations seldom get past a header's checksum and its fixed fields. So a plain tarball has its
-//! checksums mended, and an input that starts with [`LISTING`] is packed here, an entry to a line.
+//! checksums repaired, and an input that starts with [`LISTING`] is packed here, an entry to a line.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -28,7 +28,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub(crate) fn run(input: &[u8]) -> bool {
-    machine::run(&input.strip_prefix(LISTING).map_or_else(|| mend_checksums(input), pack))
+    machine::run(&input.strip_prefix(LISTING).map_or_else(|| repair_checksums(input), pack))
 }
 
 /// Each line is a kind, a path and what it holds, with `|` for a newline.
@@ -76,7 +76,7 @@ fn pack(listing: &[u8]) -> Vec<u8> {
     tar.into_inner().unwrap()
 }
 
-fn mend_checksums(input: &[u8]) -> Vec<u8> {
+fn repair_checksums(input: &[u8]) -> Vec<u8> {
     let mut bytes = input.to_vec();
     for block in bytes.as_chunks_mut::<BLOCK>().0 {
         if block[257..].starts_with(b"ustar") {

@@ -129,7 +129,7 @@ fn upgrading_keeps_the_configuration_the_workers_and_the_views() {
     let worker = hold_a_lease();
     let config = fs::read_to_string(CONFIG).unwrap() + "# The operator's own.\n";
     fs::write(CONFIG, &config).unwrap();
-    // An open file stays with its connection, which a new mount would not mend.
+    // An open file stays with its connection, which a new mount would not repair.
     let port = fs::File::open(PORT_STATE).unwrap();
     let before = daemons();
 

@@ -12,7 +12,7 @@ use crate::model::path;
 use crate::model::sysfs::Sysfs;
 
 const RESTORE: &str = "give the container the host's /sys, or a view from sysfsd; \
-                       if this is a dump, copy /sys again with its links, or let `sysfsd capture` mend it";
+                       if this is a dump, copy /sys again with its links, or let `sysfsd capture` repair it";
 
 /// Each kind of fault in a file: its code, its severity and its cause.
 const FAULTS: [(&str, Severity, &str); 8] = [

@@ -272,7 +272,7 @@ impl Sysfs for Host {
         if target.is_none() {
             // Real dumps have these, where someone has moved a device by hand.
             let cause = format!(
-                "this link leads out of the dump, to {text}, so it is left out; mend it if it matters"
+                "this link leads out of the dump, to {text}, so it is left out; repair it if it matters"
             );
             self.warn(path, cause);
         }
