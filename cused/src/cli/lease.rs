@@ -8,7 +8,7 @@ use clap::{ArgGroup, Args, Subcommand};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use service::config::ConfigOption;
-use service::control::cused::{Lease, LeaseRequest, NewLease, SOCKET, State};
+use service::control::cused::{Lease, LeaseReply, LeaseRequest, NewLease, SOCKET, State};
 use service::{Name, control};
 
 #[derive(Subcommand)]
@@ -100,13 +100,13 @@ pub(crate) fn run(action: Action) -> Result<u8> {
                 Capabilities::from_iter(caps.iter().flat_map(|list| list.iter())).to_string();
             let labels = label.into_iter().collect();
             let new = NewLease { name, gpus: gpu, nics: uverbs, capabilities, owner_pid, labels };
-            options.print(&LeaseRequest::Create(new), |lease: &Lease| {
-                lease.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-                vec![lease.cdi_device.clone()]
+            options.print(&LeaseRequest::Create(new), |reply: &LeaseReply| {
+                warn(reply);
+                vec![reply.lease.cdi_device.clone()]
             })
         }
         Action::List(options) => {
-            options.print(&LeaseRequest::List {}, |all: &Vec<Lease>| table(all))
+            options.print(&LeaseRequest::List {}, |all: &Vec<LeaseReply>| table(all))
         }
         Action::Show { name, options } => options.print(&LeaseRequest::Show { name }, details),
         Action::Remove { mut names, all, force, config } => {
@@ -137,8 +137,12 @@ fn state(lease: &Lease) -> String {
     if lease.state == State::Open { "open" } else { "closed" }.to_owned()
 }
 
-fn table(leases: &[Lease]) -> Vec<String> {
-    let row = |lease: &Lease| {
+fn warn(reply: &LeaseReply) {
+    reply.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+}
+
+fn table(leases: &[LeaseReply]) -> Vec<String> {
+    let row = |LeaseReply { lease, .. }: &LeaseReply| {
         let (name, running) = (lease.name.to_string(), lease.containers.len().to_string());
         [
             name,
@@ -158,7 +162,8 @@ fn table(leases: &[Lease]) -> Vec<String> {
     rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
 }
 
-fn details(lease: &Lease) -> Vec<String> {
+fn details(reply: &LeaseReply) -> Vec<String> {
+    let lease = &reply.lease;
     let fields = [
         ("name", lease.name.to_string()),
         ("state", state(lease)),
@@ -173,6 +178,6 @@ fn details(lease: &Lease) -> Vec<String> {
         ("joined to", plain(&lease.joined_to)),
         ("labels", plain(lease.labels.iter().map(|(key, value)| format!("{key}={value}")))),
     ];
-    lease.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    warn(reply);
     fields.iter().map(|(name, value)| format!("{name:14}{value}")).collect()
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use service::control::cused::Joined;
+use service::control::cused::{JoinReply, Joined};
 use service::{Name, control, lock, wire};
 
 use super::bundle::{Bundle, State};
@@ -103,7 +103,7 @@ fn note_container(leases: &Leases<'_>, name: &Name, id: &str, first: &Process) -
 }
 
 /// A container has one listener and one `/sys`, so its leases must share a worker and a view.
-pub(super) fn join(leases: &Leases<'_>, bundle: &Path) -> Result<Joined> {
+pub(super) fn join(leases: &Leases<'_>, bundle: &Path) -> Result<JoinReply> {
     let bundle = Bundle::read(bundle)?;
     let mut found = granted(leases, &bundle);
     ensure!(
@@ -121,15 +121,13 @@ pub(super) fn join(leases: &Leases<'_>, bundle: &Path) -> Result<Joined> {
     }
     let (_, leader) = leader(leases, &found)?.context("the container's leases have changed")?;
     let view = leader.edits.mounts.iter().filter(|mount| mount.path.starts_with("/sys"));
-    let mut joined = Joined {
+    let mut reply = JoinReply::from(Joined {
         view: view.filter(|_| found.len() > 1).cloned().collect(),
         gpus: found.iter().flat_map(|lease| lease.1.gpus.clone()).collect(),
-        libraries: Default::default(),
-        files: Vec::new(),
-    };
+    });
     let granted = leader.granted.parse().unwrap_or_default();
-    families::ALL.iter().for_each(|family| family.list_files(leases.config, granted, &mut joined));
-    Ok(joined)
+    families::ALL.iter().for_each(|family| family.list_files(leases.config, granted, &mut reply));
+    Ok(reply)
 }
 
 /// The new worker takes over the old nodes' numbers, which the runtime has allowed already.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use service::config::Config;
-use service::control::cused::Lease;
+use service::control::cused::{Lease, LeaseReply};
 use service::{Edits, Name, Node, records};
 
 use crate::families;
@@ -68,9 +68,10 @@ pub(super) fn make(
 }
 
 /// Completes a reply with the files that the drivers have on the host at this moment.
-pub(super) fn with_driver_files(config: &Config, mut leases: Vec<Lease>) -> Vec<Lease> {
-    families::ALL.iter().for_each(|family| family.add_file_mounts(config, &mut leases));
-    leases
+pub(super) fn with_driver_files(config: &Config, leases: Vec<Lease>) -> Vec<LeaseReply> {
+    let mut replies = Vec::from_iter(leases.into_iter().map(LeaseReply::from));
+    families::ALL.iter().for_each(|family| family.add_file_mounts(config, &mut replies));
+    replies
 }
 
 /// udev makes such a link too, if it runs, and may be first.

@@ -9,7 +9,7 @@ use launch::mounts::Detached;
 use nix::sched::{CloneFlags, setns};
 use rustix::fs::{Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2};
 use service::control;
-use service::control::cused::{Joined, LeaseRequest};
+use service::control::cused::{JoinReply, LeaseRequest};
 
 use super::bundle::{Bundle, State};
 use crate::families::{self, Rootfs};
@@ -26,8 +26,9 @@ pub(crate) fn hook(socket: &Path) -> Result<u8> {
 }
 
 fn prepare(socket: &Path, state: &State) -> Result<()> {
-    let joined: Joined =
+    let reply: JoinReply =
         control::call(socket, &LeaseRequest::Join { bundle: state.bundle.clone() })?;
+    let joined = &reply.joined;
     let bundle = Bundle::read(&state.bundle)?;
     let copies = joined.view.iter().map(|mount| Detached::copy_of(&mount.host_path)?.private());
     let copies = copies.collect::<Result<Vec<_>>>()?;
@@ -50,7 +51,7 @@ fn prepare(socket: &Path, state: &State) -> Result<()> {
     rustix::process::umask(Mode::from(0o022));
     let (is_read_only, library_path) = (bundle.is_read_only(), bundle.library_path());
     let rootfs = Rootfs { root, backing, is_read_only, library_path };
-    families::ALL.iter().try_for_each(|family| family.install_files(&rootfs, &joined))
+    families::ALL.iter().try_for_each(|family| family.install_files(&rootfs, &reply))
 }
 
 /// runc refuses a spec's mount in `/proc`.

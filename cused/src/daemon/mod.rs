@@ -19,6 +19,7 @@ use anyhow::{Result, ensure};
 use rustix::thread::CapabilitySet as Set;
 use serde_json::to_value;
 use service::config::ServeOptions;
+use service::control::ErrorCode;
 use service::control::cused::{LeaseRequest, SOCKET, State};
 use service::metrics::{self, Family, Value};
 use service::systemd::{self, Inherited};
@@ -95,6 +96,7 @@ fn answer(request: LeaseRequest, leases: &Leases<'_>) -> Result<serde_json::Valu
             tracing::error!("container {container} cannot start: {cause}");
             to_value(())
         }
+        other => return Err(ErrorCode::BadRequest.error(format!("{other:?} is not served"))),
     }?)
 }
 

@@ -67,7 +67,6 @@ impl Record {
             containers: self.running(),
             cdi_device: cdi::device(name),
             edits: self.edits.clone(),
-            warnings: Vec::new(),
         }
     }
 }

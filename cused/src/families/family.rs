@@ -11,7 +11,7 @@ use capabilities::{Capabilities, Capability};
 use launch::seccomp::Rule;
 use rustix::thread::CapabilitySet;
 use service::config::Config;
-use service::control::cused::{self as control, Joined};
+use service::control::cused::{JoinReply, LeaseReply};
 use topology::Snapshot;
 use topology::remap::Manifest;
 
@@ -47,13 +47,13 @@ pub(crate) trait Family: Sync {
 
     /// Adds the driver's libraries and programs to the daemon's replies, as mounts for a runtime
     /// that has no CDI, with a warning for any that the host lacks.
-    fn add_file_mounts(&self, _config: &Config, _leases: &mut [control::Lease]) {}
+    fn add_file_mounts(&self, _config: &Config, _replies: &mut [LeaseReply]) {}
 
     /// Names the same files to the CDI hook.
-    fn list_files(&self, _config: &Config, _granted: Capabilities, _joined: &mut Joined) {}
+    fn list_files(&self, _config: &Config, _granted: Capabilities, _reply: &mut JoinReply) {}
 
     /// Puts those files into a container. Runs in the hook, in the container's mount namespace.
-    fn install_files(&self, _rootfs: &Rootfs, _joined: &Joined) -> Result<()> {
+    fn install_files(&self, _rootfs: &Rootfs, _reply: &JoinReply) -> Result<()> {
         Ok(())
     }
 }

@@ -45,15 +45,18 @@ fn every_control_message_is_understood() {
     for (daemon, mut request, reply) in released::control_messages() {
         request.as_object_mut().unwrap().remove("version");
         match &*daemon {
-            "cused" => assert_is_read_as::<cused::Request>(&request),
+            "cused" => {
+                assert_is_read_as::<cused::LeaseRequest>(&request);
+                assert_is_read_as::<cused::Request>(&request);
+            }
             _ => assert_is_read_as::<sysfsd::Request>(&request),
         }
         let Some(ok) = reply.get("ok") else { continue };
         match (&*daemon, request["command"].as_str().unwrap()) {
             (_, "remove") => assert_is_read_as::<()>(ok),
-            ("cused", "join") => assert_is_read_as::<cused::Joined>(ok),
-            ("cused", "list") => assert_is_read_as::<Vec<cused::Lease>>(ok),
-            ("cused", _) => assert_is_read_as::<cused::Lease>(ok),
+            ("cused", "join") => assert_is_read_as::<cused::JoinReply>(ok),
+            ("cused", "list") => assert_is_read_as::<Vec<cused::LeaseReply>>(ok),
+            ("cused", _) => assert_is_read_as::<cused::LeaseReply>(ok),
             (_, "devices") => assert_is_read_as::<sysfsd::Devices>(ok),
             (_, "list") => assert_is_read_as::<Vec<sysfsd::View>>(ok),
             _ => assert_is_read_as::<sysfsd::View>(ok),

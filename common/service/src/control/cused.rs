@@ -13,18 +13,36 @@ pub const SOCKET: &str = "cused.sock";
 /// The seccomp profile that containers need, in the run directory.
 pub const PROFILE: &str = "seccomp.json";
 
+/// The first release's [`LeaseRequest`]. A client may match it with no wildcard, so it cannot grow.
 #[doc(hidden)]
-pub use self::LeaseRequest as Request;
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Request {
+    Create(NewLease),
+    List {},
+    Show {
+        name: Name,
+    },
+    Remove {
+        name: Name,
+        #[serde(default)]
+        force: bool,
+    },
+    Join {
+        bundle: PathBuf,
+    },
+}
 
 /// A request to `cused serve`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
+#[non_exhaustive]
 pub enum LeaseRequest {
-    /// Makes a lease. The reply is the [`Lease`].
+    /// Makes a lease. The reply is a [`LeaseReply`].
     Create(NewLease),
-    /// The reply is every [`Lease`].
+    /// The reply is a [`LeaseReply`] for every lease.
     List {},
-    /// The reply is one [`Lease`].
+    /// The reply is one [`LeaseReply`].
     Show {
         /// The lease's name.
         name: Name,
@@ -37,7 +55,7 @@ pub enum LeaseRequest {
         #[serde(default)]
         force: bool,
     },
-    /// Sent by the CDI hook when a container is about to start. The reply is a [`Joined`].
+    /// Sent by the CDI hook when a container is about to start. The reply is a [`JoinReply`].
     Join {
         /// The runtime's directory for the container.
         bundle: PathBuf,
@@ -98,24 +116,55 @@ pub struct Lease {
     pub cdi_device: String,
     /// What a runtime without CDI must add to a container instead.
     pub edits: Edits,
+}
+
+/// All that the daemon says of a lease. New keys go here, as a client may write a [`Lease`] as a
+/// literal.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LeaseReply {
+    /// The keys that every release sends.
+    #[serde(flatten)]
+    pub lease: Lease,
     /// Messages about what the lease's containers will lack.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
 
-/// The view and the files that a container gets from all its leases together.
+impl From<Lease> for LeaseReply {
+    fn from(lease: Lease) -> Self {
+        Self { lease, warnings: Vec::new() }
+    }
+}
+
+/// The view and the GPUs that a container gets from all its leases together.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Joined {
     /// The view that it is to have in place of its leases' own, if it has several.
     pub view: Vec<Mount>,
     /// The GPUs, by bus id.
     pub gpus: Vec<String>,
+}
+
+/// All that the CDI hook puts into a container. New keys go here, as with [`LeaseReply`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct JoinReply {
+    /// The keys that every release sends.
+    #[serde(flatten)]
+    pub joined: Joined,
     /// NVIDIA's libraries on the host, by each name that the container is to have them under.
     #[serde(default)]
     pub libraries: BTreeMap<String, PathBuf>,
     /// NVIDIA's programs, and the vendor files for its capabilities.
     #[serde(default)]
     pub files: Vec<Mount>,
+}
+
+impl From<Joined> for JoinReply {
+    fn from(joined: Joined) -> Self {
+        Self { joined, libraries: BTreeMap::new(), files: Vec::new() }
+    }
 }
 
 /// Whether a lease's devices work.

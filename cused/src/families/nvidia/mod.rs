@@ -18,7 +18,7 @@ use std::path::Path;
 use anyhow::Result;
 use capabilities::Capabilities;
 use service::config::Config;
-use service::control::cused::{Joined, Lease};
+use service::control::cused::{JoinReply, LeaseReply};
 
 pub(crate) use self::driver::Module;
 use self::files::{DriverFiles, Image, Installer, is_driver_file};
@@ -64,35 +64,36 @@ impl Family for Nvidia {
 
     /// The files are looked up for each reply, as they may be installed or upgraded while a lease
     /// lasts. A CDI spec leaves them to its hook for the same reason.
-    fn add_file_mounts(&self, config: &Config, leases: &mut [Lease]) {
+    fn add_file_mounts(&self, config: &Config, replies: &mut [LeaseReply]) {
         let files = LazyCell::new(|| DriverFiles::find(&config.cused.nvidia_dirs));
-        for lease in leases.iter_mut().filter(|lease| !lease.gpus.is_empty()) {
+        for reply in replies.iter_mut().filter(|reply| !reply.lease.gpus.is_empty()) {
+            let lease = &mut reply.lease;
             let granted = lease.capabilities.parse().unwrap_or_default();
             // A record of an earlier release has the files that it was made with.
             lease.edits.mounts.retain(|mount| !is_driver_file(&mount.path));
             lease.edits.mounts.extend(files.mounts(granted));
-            lease.warnings.extend(files.warning(granted));
+            reply.warnings.extend(files.warning(granted));
         }
     }
 
-    fn list_files(&self, config: &Config, granted: Capabilities, joined: &mut Joined) {
-        if !joined.gpus.is_empty() {
+    fn list_files(&self, config: &Config, granted: Capabilities, reply: &mut JoinReply) {
+        if !reply.joined.gpus.is_empty() {
             let files = DriverFiles::find(&config.cused.nvidia_dirs);
-            joined.libraries.extend(files.libraries());
-            joined.files.extend(files.programs_and_vendor_files(granted));
+            reply.libraries.extend(files.libraries());
+            reply.files.extend(files.programs_and_vendor_files(granted));
         }
     }
 
-    fn install_files(&self, rootfs: &Rootfs, joined: &Joined) -> Result<()> {
+    fn install_files(&self, rootfs: &Rootfs, reply: &JoinReply) -> Result<()> {
         let installer = Installer {
             image: Image::from(rootfs.root.try_clone()?),
             backing: Image::from(rootfs.backing.try_clone()?),
             is_read_only: rootfs.is_read_only,
             library_path: rootfs.library_path.clone(),
         };
-        joined.files.iter().try_for_each(|file| installer.add_file(file))?;
-        if !joined.libraries.is_empty() {
-            installer.add_libraries(joined.libraries.clone(), &Module::loaded()?.version)?;
+        reply.files.iter().try_for_each(|file| installer.add_file(file))?;
+        if !reply.libraries.is_empty() {
+            installer.add_libraries(reply.libraries.clone(), &Module::loaded()?.version)?;
         }
         Ok(())
     }

@@ -90,16 +90,14 @@ api! {
     const control::cused::PROFILE: &str;
     const control::cused::SOCKET: &str;
 
-    // It had no `..`, and has gained `libraries` and `files`: an old literal does not compile.
-    struct control::cused::Joined { view: Vec<Mount>, gpus: Vec<String>, .. }
+    struct control::cused::Joined { view: Vec<Mount>, gpus: Vec<String> }
     impl control::cused::Joined: Clone, Debug, DeserializeOwned, Send, Serialize, Sync;
 
-    // It had no `..`, and has gained `warnings`: an old literal does not compile.
     struct control::cused::Lease {
         name: Name, state: control::cused::State, gpus: Vec<String>, nics: Vec<String>,
         capabilities: String, labels: control::Labels, created: u64, owner_pid: Option<i32>,
         worker_pid: Option<i32>, joined_to: Option<Name>, containers: Vec<String>,
-        cdi_device: String, edits: Edits, ..
+        cdi_device: String, edits: Edits,
     }
     impl control::cused::Lease: Clone, Debug, DeserializeOwned, Send, Serialize, Sync;
 
@@ -109,10 +107,9 @@ api! {
     }
     impl control::cused::NewLease: Clone, Debug, Default, DeserializeOwned, Send, Serialize, Sync;
 
-    // It had no `..`, and has gained `HookFailed`: an old match needs a wildcard.
     enum control::cused::Request {
         Create(control::cused::NewLease), List {}, Show { name: Name },
-        Remove { name: Name, force: bool }, Join { bundle: PathBuf }, ..
+        Remove { name: Name, force: bool }, Join { bundle: PathBuf },
     }
     impl control::cused::Request: Clone, Debug, DeserializeOwned, Send, Serialize, Sync;
 
