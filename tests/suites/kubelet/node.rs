@@ -111,7 +111,9 @@ impl Node {
         spec["containers"][0]["volumeMounts"].as_array_mut().unwrap().push(program);
         let volumes = spec["volumes"].as_array_mut().unwrap();
         volumes[0] = json!({ "name": "config", "hostPath": { "path": PLUGIN_CONFIG } });
-        volumes.push(json!({ "name": "program", "hostPath": { "path": PLUGIN } }));
+        // kubelet refuses a host path with `..` in it.
+        let path = fs::canonicalize(PLUGIN).unwrap();
+        volumes.push(json!({ "name": "program", "hostPath": { "path": path } }));
         wait_until("kubelet is up", || Path::new("/var/lib/kubelet/pod-resources").exists());
         pods::apply("plugin", spec);
 

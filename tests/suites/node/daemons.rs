@@ -110,5 +110,6 @@ fn each_process_is_confined_and_metrics_are_served_only_on_request() {
          done; systemctl restart sysfsd cused"
     ));
     let kept = ["0000000000280000", "00000100082801e6", "0000010000080006", "0000000008280000"];
-    assert_eq!(status.ok(), kept.map(|set| format!("{set} 1 2\n")).concat());
+    let uvm_init = "0000000000000000 1 2\n";
+    assert_eq!(status.ok(), kept.map(|set| format!("{set} 1 2\n")).concat() + uvm_init);
 }
