@@ -46,12 +46,13 @@ impl<'a> Prepared<'a> {
         std::panic::set_hook(Box::new(|panic| exit_on_error(Err(anyhow!("{panic}")))));
         let Self { lease, mut files, channels, mut proxies } = self;
         let confinement = Confinement::new(lease, proxies.iter().map(|proxy| proxy.1.needs()));
+        // Trim before a proxy forks, or its child keeps the freed pages.
+        launch::heap::trim();
         for (_, proxy) in &mut proxies {
             proxy.start(&|name| confinement.apply_to_child(name))?;
         }
         let advice = (role == Role::Served).then(Advice::new);
         let (dispatcher, polls) = (&Dispatcher { proxies, journal, advice }, &Polls::new()?);
-        launch::heap::trim();
         if lease.forwards() {
             fix_address_space().context("the worker cannot reserve its memory")?;
         }
