@@ -45,7 +45,7 @@ pub(super) fn cases(call: FencedCall) -> Cases {
                 vec![set(3, fixed), low(4)],
             ];
             let free = bits(above).flat_map(|bit| {
-                let old = [Test::bits(0, TOP_BIT | bit, bit), Test::below(2, TOP_BIT)];
+                let old = [Test::bits(0, TOP_BIT | bit, bit), clear(2, TOP_BIT)];
                 [vec![clear(3, fixed)], vec![set(3, fixed), high(4)]]
                     .map(|new| [&old[..], &new].concat())
             });

@@ -1,5 +1,6 @@
 //! Sets of ioctl numbers, or of other arguments, as a runtime's seccomp rule can name them.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
@@ -59,21 +60,66 @@ impl Mask {
 
     /// A few masks over one byte that hold just the values that are `wanted`.
     pub(super) fn cover(wanted: impl Fn(u32) -> bool) -> Vec<Self> {
-        let wanted: Vec<bool> = (0..256).map(wanted).collect();
-        let members = |mask: Self| (0..256).filter(move |value| value & mask.0 == mask.1);
-        let all = (0..256).flat_map(|bits| (0..256).map(move |value| Self(bits, value)));
-        let fitting: Vec<Self> = all
-            .filter(|&mask| mask.1 & !mask.0 == 0 && members(mask).all(|it| wanted[it as usize]))
-            .collect();
+        Self::cover_within(&wanted, &wanted)
+    }
+
+    /// The same, where the masks may also hold other values that are `allowed`. Each mask becomes
+    /// a rule, and libseccomp's time grows faster than their number.
+    pub(super) fn cover_within(
+        wanted: impl Fn(u32) -> bool,
+        allowed: impl Fn(u32) -> bool,
+    ) -> Vec<Self> {
+        let (wanted, allowed) = (ByteSet::of(wanted), ByteSet::of(allowed));
+        // Every mask with its members, made by fixing or freeing one bit at a time.
+        let mut fitting = vec![(Self::ALL, ByteSet::of(|_| true))];
+        for bit in (0..8).map(|at| 1 << at) {
+            let set = ByteSet::of(|value| value & bit != 0);
+            for (Self(bits, value), members) in fitting.clone() {
+                fitting.push((Self(bits | bit, value), members.without(set)));
+                fitting.push((Self(bits | bit, value | bit), members.and(set)));
+            }
+        }
+        fitting.retain(|(_, members)| members.without(allowed).len() == 0);
+        fitting.sort_by_key(|(mask, _)| Reverse(*mask));
+
         let (mut left, mut chosen) = (wanted, Vec::new());
-        while let Some(first) = (0..256).find(|&value| left[value as usize]) {
-            let gain = |mask: &&Self| members(**mask).filter(|&it| left[it as usize]).count();
-            let best = fitting.iter().filter(|mask| first & mask.0 == mask.1).max_by_key(gain);
-            let best = best.copied().unwrap_or(Self(0xff, first));
-            members(best).for_each(|value| left[value as usize] = false);
+        let gain = |members: ByteSet, left| members.and(left).len();
+        while let Some(&best) = fitting.iter().max_by_key(|it| gain(it.1, left))
+            && gain(best.1, left) > 0
+        {
+            left = left.without(best.1);
             chosen.push(best);
         }
-        chosen
+        // Later masks may have made an earlier one needless.
+        for index in (0..chosen.len()).rev() {
+            let one = chosen.remove(index);
+            if chosen.iter().fold(wanted, |left, it| left.without(it.1)).len() > 0 {
+                chosen.insert(index, one);
+            }
+        }
+        chosen.into_iter().map(|(mask, _)| mask).collect()
+    }
+}
+
+/// Some of a byte's values.
+#[derive(Clone, Copy)]
+struct ByteSet([u128; 2]);
+
+impl ByteSet {
+    fn of(has: impl Fn(u32) -> bool) -> Self {
+        Self([0, 128].map(|first| (0..128).map(|at| u128::from(has(first + at)) << at).sum()))
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self([self.0[0] & other.0[0], self.0[1] & other.0[1]])
+    }
+
+    fn without(self, other: Self) -> Self {
+        self.and(Self(other.0.map(|half| !half)))
+    }
+
+    fn len(self) -> u32 {
+        self.0[0].count_ones() + self.0[1].count_ones()
     }
 }
 

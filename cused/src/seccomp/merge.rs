@@ -38,8 +38,11 @@ fn untrapped(trapped: &[Mask]) -> Vec<Mask> {
         trapped.iter().partition(|mask| mask.0 & TYPE.0 == TYPE.0);
     let is_free = |masks: &[Mask], part: Mask| !masks.iter().any(|mask| mask.overlaps(part));
     let types = Mask::cover(|kind| is_free(&typed, Mask(TYPE.0, kind << 8)));
-    let of_any_size = Mask::cover(|number| is_free(&of_any_type, Mask(NUMBER.0, number)));
-    let small = Mask::cover(|number| is_free(&of_any_type, Mask(NUMBER.0 | SMALL.0, number)));
+    let is_always_free = |number| is_free(&of_any_type, Mask(NUMBER.0, number));
+    let is_free_if_small = |number| is_free(&of_any_type, Mask(NUMBER.0 | SMALL.0, number));
+    let of_any_size = Mask::cover(is_always_free);
+    let small =
+        Mask::cover_within(|it| is_free_if_small(it) && !is_always_free(it), is_free_if_small);
     let numbers: Vec<Mask> =
         small.iter().filter_map(|mask| mask.and(SMALL)).chain(of_any_size).collect();
     let all = types.iter().flat_map(|kind| numbers.iter().filter_map(|it| it.and(kind.shifted(8))));
