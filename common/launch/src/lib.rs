@@ -18,5 +18,6 @@ pub mod privileges;
 pub mod process;
 pub mod procfs;
 pub mod seccomp;
+pub mod selinux;
 
 pub use job::{FAILED, Job, Sandbox};

@@ -39,7 +39,17 @@ impl Detached {
 
     /// An empty directory in memory.
     pub fn tmpfs() -> Result<Self> {
-        Self::new("tmpfs", &["source=gpugate", "mode=755"], MountAttrFlags::MOUNT_ATTR_NOSUID)
+        Self::tmpfs_with(None)
+    }
+
+    /// The same for files that a container will see, or be handed open. SELinux checks each use.
+    pub fn shared_tmpfs() -> Result<Self> {
+        Self::tmpfs_with(crate::selinux::mount_option().as_deref())
+    }
+
+    fn tmpfs_with(option: Option<&str>) -> Result<Self> {
+        let options = Vec::from_iter(["source=gpugate", "mode=755"].into_iter().chain(option));
+        Self::new("tmpfs", &options, MountAttrFlags::MOUNT_ATTR_NOSUID)
     }
 
     /// Copies what is at `path` now, as `mount --rbind` would.

@@ -5,6 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use launch::selinux;
 use rustix::fs::{CWD, FileType, Mode, mknodat};
 use service::config::Config;
 use service::control::cused::LeaseReply;
@@ -31,6 +32,7 @@ pub(super) fn install_preload(config: &Config) -> Result<()> {
             topology::save(&file, bytes)?;
         }
         fs::set_permissions(&file, Permissions::from_mode(0o644))?;
+        selinux::share(&file)?;
     }
     Ok(())
 }
@@ -52,6 +54,7 @@ pub(super) fn make(
         let number = node.number;
         make_node(&root, &node.path, number)?;
         let (host_path, path) = (dir.join(&node.path), Path::new("/dev").join(&node.path));
+        selinux::share(&host_path)?;
         if node.is_mount_point {
             edits.bind(&host_path, &path);
         }

@@ -86,7 +86,7 @@ fn make_nodes(devices: &[&Device]) -> Result<Option<(Detached, u64)>> {
     if devices.is_empty() {
         return Ok(None);
     }
-    let root = Detached::tmpfs()?;
+    let root = Detached::shared_tmpfs()?;
     devices.iter().try_for_each(|it| make_node(&root, &path_in_proc(&it.path), it.real))?;
     let filesystem = fstat(&root)?.st_dev;
     Ok(Some((root, filesystem)))

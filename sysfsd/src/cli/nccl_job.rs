@@ -20,7 +20,7 @@ pub(super) fn may_use_fuse() -> bool {
     let probe = launch::process::fork((), || {
         let mount = mounts::gain_right_to_mount().and_then(|()| {
             mounts::enter_private_namespace()?;
-            fs::new_connection()?.1.attach("/sys")
+            fs::new_connection(None)?.1.attach("/sys")
         });
         Ok(mount.inspect_err(|cause| tracing::debug!("no FUSE: {cause:#}")).is_err().into())
     });

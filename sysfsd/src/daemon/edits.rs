@@ -5,6 +5,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use launch::selinux;
 use rustix::fs::{major, minor};
 use service::{Edits, Node};
 use topology::{DeviceNumber, Snapshot, Tree};
@@ -50,7 +51,11 @@ pub(super) fn add_empty_nodes(edits: &mut Edits, tree: &Tree, dir: &Path) -> Res
     let make = || {
         fs::create_dir_all(dir)?;
         fs::set_permissions(dir, Permissions::from_mode(0o755))?;
-        names.iter().try_for_each(|name| File::create(dir.join(name)).map(drop))
+        selinux::share(dir)?;
+        names.iter().map(|name| dir.join(name)).try_for_each(|file| {
+            File::create(&file)?;
+            selinux::share(&file)
+        })
     };
     make().with_context(|| format!("cannot make {}", dir.display()))?;
     edits.bind(dir, "/dev/infiniband");

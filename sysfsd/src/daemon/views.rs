@@ -157,7 +157,8 @@ impl<'a> Views<'a> {
         if !(is_resumed && is_mount_point(&path)) {
             self.take_down(name)?;
             records::make_private(&path)?;
-            let (mounts, server) = Server::connect(filesystems()?, record.live)?;
+            let label = launch::selinux::mount_option();
+            let (mounts, server) = Server::connect(filesystems()?, record.live, label.as_deref())?;
             let devices = server.devices()?;
             server.start()?;
             assemble::attach(&mounts, &path)?;

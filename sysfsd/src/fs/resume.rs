@@ -54,7 +54,7 @@ pub(crate) fn resend_unanswered(mut device: &File) -> io::Result<bool> {
 /// Whether a read that `sysfsd serve` has taken when it ends is answered by the next one, as from
 /// Linux 6.9. The probe needs the right to mount.
 pub fn kernel_resends_reads() -> Result<bool> {
-    let (device, _mount) = new_connection()?;
+    let (device, _mount) = new_connection(None)?;
     Ok(resend_unanswered(&device)?)
 }
 

@@ -44,7 +44,7 @@ impl View {
     /// own filesystem when it is killed can never exit.
     pub fn connect(self) -> Result<(Mounts, Server)> {
         let is_this_host = self.live.is_some();
-        Server::connect(Filesystem::all(&self.tree, self.live, None), is_this_host)
+        Server::connect(Filesystem::all(&self.tree, self.live, None), is_this_host, None)
     }
 
     /// Mounts through `fusermount3`, for a user who may not mount. That allows no sub-mounts, so
@@ -77,7 +77,7 @@ pub(super) fn open_fuse() -> Result<File> {
 }
 
 /// A FUSE connection that nobody serves yet, and its mount.
-pub(crate) fn new_connection() -> Result<(File, Detached)> {
+pub(crate) fn new_connection(option: Option<&str>) -> Result<(File, Detached)> {
     let device = open_fuse()?;
     let fd = format!("fd={}", device.as_raw_fd());
     let (user, group) = (format!("user_id={}", geteuid()), format!("group_id={}", getegid()));
@@ -92,6 +92,7 @@ pub(crate) fn new_connection() -> Result<(File, Detached)> {
         &user,
         &group,
     ];
+    let options = Vec::from_iter(options.into_iter().chain(option));
     let flags = MountAttrFlags::MOUNT_ATTR_RDONLY
         | MountAttrFlags::MOUNT_ATTR_NOSUID
         | MountAttrFlags::MOUNT_ATTR_NODEV
@@ -106,6 +107,7 @@ impl Server {
     pub(crate) fn connect(
         filesystems: Vec<Filesystem>,
         is_this_host: bool,
+        mount_option: Option<&str>,
     ) -> Result<(Mounts, Self)> {
         let (mut server, mut parts) = (Self(Vec::new()), Vec::new());
         for filesystem in filesystems {
@@ -113,7 +115,7 @@ impl Server {
                 Filesystem::Cached(_) => Vec::new(),
                 Filesystem::Ports(_, paths) | Filesystem::Netdevs(_, paths) => paths.clone(),
             };
-            let (device, mount) = new_connection()?;
+            let (device, mount) = new_connection(mount_option)?;
             server.0.push((filesystem, device));
             parts.push((mount, paths));
         }

@@ -30,7 +30,7 @@ pub(super) fn hide_other_gpus(
         let path = list.join(bus_id);
         kept.extend(Detached::copy_if_present(&path)?.map(|mount| (mount, path, *seen_minor)));
     }
-    Detached::tmpfs()?.attach(&list)?;
+    Detached::shared_tmpfs()?.attach(&list)?;
     for (mount, path, minor) in kept {
         mount.attach_new(&path)?;
         if let Some(minor) = minor {
@@ -55,7 +55,7 @@ fn hide_other_capabilities(driver: &Path, instances: &[MigRecord]) -> Result<()>
         paths.extend(own.map(|path| dir.join(path)));
     }
     let kept = paths.iter().map(Detached::copy_if_present).collect::<Result<Vec<_>>>()?;
-    Detached::tmpfs()?.attach(&dir)?;
+    Detached::shared_tmpfs()?.attach(&dir)?;
     for (mount, path) in kept.into_iter().zip(&paths).filter_map(|it| Some((it.0?, it.1))) {
         // Any user of the container must get through, whatever the umask is.
         let above = Vec::from_iter(path.ancestors().skip(1).take_while(|above| *above != dir));

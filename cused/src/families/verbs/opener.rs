@@ -100,7 +100,7 @@ pub(crate) fn serve() -> Result<u8> {
     service::confine(CAPABILITIES)?;
     let (socket, home) = (service::parent()?, File::open("/proc/self/ns/net")?);
     let (nics, _) = wire::receive::<Vec<Nic>>(&socket)?.context("no NICs came")?;
-    let nodes = nics.iter().map(|_| Detached::tmpfs()).collect::<Result<Vec<_>>>()?;
+    let nodes = nics.iter().map(|_| Detached::shared_tmpfs()).collect::<Result<Vec<_>>>()?;
     let filesystems = nodes.iter().map(|root| Ok(fstat(root)?.st_dev));
     wire::send(&socket, &filesystems.collect::<Result<Vec<_>>>()?, &[])?;
 

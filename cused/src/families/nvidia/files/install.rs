@@ -200,7 +200,7 @@ fn cover(place: &Handle, file: &Path, over_mounts: bool) -> Result<()> {
 
 /// Covers `place` with a file in memory. `dir` is hidden meanwhile.
 fn bind_bytes(bytes: &[u8], place: &Handle, dir: &Handle) -> Result<()> {
-    let tmpfs = Detached::tmpfs()?;
+    let tmpfs = Detached::shared_tmpfs()?;
     let file = fd_path(&tmpfs).join(CACHE);
     std::fs::write(&file, bytes)?;
     // Before Linux 6.15, only an attached mount can be bound from.
