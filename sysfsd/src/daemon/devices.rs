@@ -4,8 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use service::control::sysfsd::{Devices, DevicesReply, Gpu, Nic};
-use topology::survey::{GpuEntry, Path, Survey};
+use service::control::sysfsd::{Details, Devices, DevicesReply, Gpu, Nic};
+use topology::survey::{GpuEntry, Path, Placement, Survey, Upstream};
 use topology::{BusId, Selection};
 
 const NVIDIA_GPUS: &str = "/proc/driver/nvidia/gpus";
@@ -36,6 +36,15 @@ fn any_gpu_is_split() -> bool {
 fn answers(gpu: BusId) -> bool {
     fs::read(format!("/sys/bus/pci/devices/{gpu}/config"))
         .is_ok_and(|config| !config.starts_with(&[0xff, 0xff]))
+}
+
+fn details(bus_id: Option<BusId>, seat: Option<&Placement>, upstream: &Upstream) -> Details {
+    let mut details = Details::default();
+    details.bus_id = bus_id.map(|id| id.to_string());
+    details.pcie_root.clone_from(&upstream.root);
+    details.pcie_switch = upstream.switch.map(|id| id.to_string());
+    details.product = seat.map(|seat| seat.product.clone());
+    details
 }
 
 pub(super) fn survey(source: &std::path::Path) -> Result<DevicesReply> {
@@ -73,6 +82,16 @@ pub(super) fn survey(source: &std::path::Path) -> Result<DevicesReply> {
     for gpu in machine.snapshot.gpus() {
         reply.mig.extend(gpu.mig.clone().map(|instances| (gpu.bus_id.to_string(), instances)));
     }
+    for entry in survey.gpus.iter().filter(|gpu| is_offered(gpu)) {
+        let mut details = details(Some(entry.gpu.bus_id), Some(&entry.seat), &entry.upstream);
+        details.uuid.clone_from(&entry.gpu.uuid);
+        reply.gpu_details.insert(entry.gpu.bus_id.to_string(), details);
+    }
+    for nic in &survey.nics {
+        let mut details = details(nic.bus_id, nic.seat.as_ref(), &nic.upstream);
+        details.link_layer = nic.ports.first().map(|port| port.link_layer.clone());
+        reply.nic_details.insert(nic.name.clone(), details);
+    }
     for identity in machine.snapshot.nic_identities().into_iter().filter(|_| live) {
         if survey.nics.iter().any(|nic| nic.name == identity.name() && nic.uverbs.is_some()) {
             reply.nic_identities.insert(identity.name().to_owned(), identity);
@@ -83,12 +102,19 @@ pub(super) fn survey(source: &std::path::Path) -> Result<DevicesReply> {
 
 #[test]
 fn a_preset_offers_each_gpu_with_a_nic_on_its_switch() {
-    let Devices { live, gpus, nics } = survey("hgx-h100".as_ref()).unwrap().devices;
+    let reply = survey("hgx-h100".as_ref()).unwrap();
+    let Devices { live, gpus, nics } = reply.devices;
     assert_eq!((live, gpus.len()), (false, 8));
     for (index, gpu) in gpus.iter().enumerate() {
         assert_eq!((gpu.to_gpus[index], gpu.to_gpus[(index + 1) % 8]), (0, 82));
         let (distance, nic) = gpu.to_nics.iter().zip(&nics).min_by_key(|to| to.0).unwrap();
         assert!(*distance <= 200 && nic.healthy && gpu.healthy);
         assert_eq!(nic.numa_node, gpu.numa_node);
+        let own = &reply.gpu_details[&gpu.name];
+        for (distance, nic) in gpu.to_nics.iter().zip(&nics) {
+            let other = &reply.nic_details[&nic.name];
+            assert_eq!(own.pcie_switch == other.pcie_switch, *distance <= 200);
+            assert_eq!(own.pcie_root == other.pcie_root, *distance <= 300);
+        }
     }
 }

@@ -98,6 +98,32 @@ pub struct DevicesReply {
     /// The instances of each GPU that MIG has split, by the GPU's bus id.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub mig: BTreeMap<String, Vec<MigInstance>>,
+    /// More about each GPU, by bus id.
+    #[serde(default)]
+    pub gpu_details: BTreeMap<String, Details>,
+    /// More about each NIC, by ibdev.
+    #[serde(default)]
+    pub nic_details: BTreeMap<String, Details>,
+}
+
+/// The facts by which a user may choose a GPU or a NIC. Each is absent where it is unknown, or is
+/// of the other kind of device.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Details {
+    /// The PCI function.
+    pub bus_id: Option<String>,
+    /// The root complex, such as `pci0000:40`.
+    pub pcie_root: Option<String>,
+    /// A switch's bus id, the same for all devices that reach each other through switches alone.
+    pub pcie_switch: Option<String>,
+    /// The product's name.
+    pub product: Option<String>,
+    /// A GPU's UUID.
+    pub uuid: Option<String>,
+    /// `InfiniBand`, `Ethernet` or `EFA`, of a NIC's first port.
+    pub link_layer: Option<String>,
 }
 
 /// A GPU. A distance is less for a better path: 0 to itself, up to 99 by NVLink, then 100 for

@@ -77,6 +77,27 @@ pub struct GpuEntry {
     pub to_gpus: Vec<Path>,
     /// The path to each of [`Survey::nics`].
     pub to_nics: Vec<Path>,
+    /// What the GPU hangs from.
+    #[serde(skip)]
+    pub upstream: Upstream,
+}
+
+/// What a device hangs from. Devices that have the same are close.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Upstream {
+    /// The root complex, such as `pci0000:40`.
+    pub root: Option<String>,
+    /// One switch that stands for all that the device reaches without a CPU. For a NIC with a
+    /// data-direct function, it is that function's.
+    pub switch: Option<BusId>,
+}
+
+impl Upstream {
+    fn of(dir: &str, position: &Position) -> Self {
+        let root = dir.split('/').find(|name| name.starts_with("pci") && name.contains(':'));
+        Self { root: root.map(str::to_owned), switch: position.fabric }
+    }
 }
 
 impl GpuEntry {
@@ -127,6 +148,9 @@ pub struct Nic {
     pub firmware: Option<String>,
     /// The NIC's ports.
     pub ports: Vec<Port>,
+    /// What the NIC hangs from.
+    #[serde(skip)]
+    pub upstream: Upstream,
 }
 
 impl Nic {
@@ -188,10 +212,12 @@ impl Survey {
                     })
                     .collect(),
                 to_nics: of_nics.iter().map(|to| from.path_to(to)).collect(),
+                upstream: Upstream::of(&function.path, from),
             }
         };
         let gpus: Vec<GpuEntry> = gpus.iter().zip(of_gpus).map(entry).collect();
-        let nics: Vec<Nic> = ibdevs.iter().map(|&(name, dir)| snapshot.nic(name, dir)).collect();
+        let nic = |(&(name, dir), position)| snapshot.nic(name, dir, position);
+        let nics: Vec<Nic> = ibdevs.iter().zip(of_nics).map(nic).collect();
         Self {
             product: sys.text("devices/virtual/dmi/id/product_name").map(str::to_owned),
             cpu: facts.cpu.clone(),
@@ -250,7 +276,7 @@ impl Snapshot {
         }
     }
 
-    fn nic(&self, name: &str, at: &str) -> Nic {
+    fn nic(&self, name: &str, at: &str, position: &Position) -> Nic {
         let function = self.inventory.function_of(at);
         let efa = function.is_some_and(|(_, function)| function.id.is_efa());
         let text = |file| self.sys.text(&path::join(at, file)).map(str::to_owned);
@@ -284,6 +310,7 @@ impl Snapshot {
             guid: text("node_guid"),
             firmware: text("fw_ver"),
             ports: ports.filter_map(port).collect(),
+            upstream: Upstream::of(at, position),
         }
     }
 }
