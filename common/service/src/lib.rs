@@ -5,6 +5,7 @@ pub mod config;
 mod confine;
 pub mod control;
 mod edits;
+pub mod kubelet;
 pub mod metrics;
 mod name;
 pub mod records;

@@ -50,6 +50,23 @@ fn version_2_gives_resources_mig_instances_and_channels() {
 }
 
 #[test]
+fn version_2_has_a_dra_driver_and_several_nics_for_a_gpu() {
+    let sample = include_str!("samples/config-v2-dra.yaml");
+    let config = load(sample).unwrap();
+    assert!(config.contains("nics_per_gpu: 4") && config.contains("enabled: true, shares: 8"));
+    load(format!("{START}kubernetes: {{ resources: [], dra: {{ enabled: true }} }}")).unwrap();
+    for (old, new, cause) in [
+        ("gpu: 4", "gpu: 0", "is not a number from 1 to 16"),
+        ("kind: gpu-nic", "kind: nic", "needs the kind gpu-nic"),
+        ("profiling", "flying", "is not a capability"),
+        ("  dra", "  cdi: false\n  dra", "turn cdi on"),
+    ] {
+        let error = load(sample.replace(old, new)).unwrap_err();
+        assert!(error.contains(cause) && error.contains("line "), "{error}");
+    }
+}
+
+#[test]
 fn the_packaged_file_has_the_defaults_and_its_comments_are_settings() {
     let packaged = include_str!("../../../packaging/config.yaml");
     assert_eq!(load(packaged).unwrap(), format!("{:?}", Config::default()));

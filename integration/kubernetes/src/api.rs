@@ -14,6 +14,18 @@ mod generated {
     tonic::include_proto!("v1");
 }
 
+/// The API of a driver for Dynamic Resource Allocation.
+#[allow(missing_docs, clippy::all)]
+pub mod dra {
+    tonic::include_proto!("k8s.io.kubelet.pkg.apis.dra.v1");
+}
+
+/// The API by which kubelet finds such a driver.
+#[allow(missing_docs, clippy::all)]
+pub mod plugin_registration {
+    tonic::include_proto!("pluginregistration");
+}
+
 /// kubelet calls a plugin back before it answers, and gives that ten seconds.
 const TIMEOUT: Duration = Duration::from_secs(15);
 

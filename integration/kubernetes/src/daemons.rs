@@ -10,7 +10,7 @@ use service::control::sysfsd::{self, DevicesReply, NewView, View, ViewRequest};
 use service::control::{ErrorCode, Labels, call};
 use service::{Edits, Name};
 
-use crate::allocator::{Grant, Slot, Stock};
+use crate::allocator::Grant;
 
 /// How a runtime gives a grant to a container.
 #[derive(Debug)]
@@ -62,28 +62,16 @@ impl Daemons {
         Ok(all.into_iter().filter_map(|(name, labels)| Grant::from_labels(name, &labels)).collect())
     }
 
-    /// Makes a lease of the slots, or a view when sysfsd serves alone.
-    pub(crate) fn create(
-        &self,
-        stock: &Stock,
-        resource: &Resource,
-        slots: &[Slot],
-    ) -> Result<(Grant, Delivery)> {
-        let mut nic_identities = stock.nic_identities.clone();
-        nic_identities.retain(|name, _| slots.iter().any(|slot| slot.nic.as_ref() == Some(name)));
-        let grant = Grant {
-            name: Name::random()?,
-            resource: resource.name.clone(),
-            slots: slots.to_vec(),
-            nic_identities,
-            is_shared: resource.is_shared(),
-        };
+    /// Makes a grant's lease, with the resource's settings, or its view when sysfsd serves alone.
+    pub(crate) fn create(&self, grant: &Grant, resource: &Resource) -> Result<Delivery> {
         let (name, labels) = (Some(grant.name.clone()), grant.labels());
-        let (gpus, nics) = (grant.devices(|it| it.gpu.clone()), grant.devices(|it| it.nic.clone()));
+        let gpus = grant.gpus().into_iter().cloned().collect();
         // A name may have passed to another NIC since the devices were read.
-        let select = |name| grant.nic_identities.get(&name).map_or(name, ToString::to_string);
-        let nics = nics.into_iter().map(select).collect();
-        let delivery = if let Some(socket) = &self.cused {
+        let select = |name: &String| {
+            grant.nic_identities.get(name).map_or(name.clone(), |it| it.to_string())
+        };
+        let nics = grant.nics().into_iter().map(select).collect();
+        Ok(if let Some(socket) = &self.cused {
             let capabilities = resource.capabilities.to_string();
             let new = NewLease { name, gpus, nics, capabilities, labels, ..NewLease::default() };
             let mut options = LeaseOptions::default();
@@ -95,8 +83,7 @@ impl Daemons {
             let new = NewView { name, gpus, nics, labels };
             let view: View = call(&self.sysfsd, &ViewRequest::Create(new))?;
             Delivery { cdi_device: None, edits: view.edits }
-        };
-        Ok((grant, delivery))
+        })
     }
 
     /// cused refuses while a container still runs on the lease.

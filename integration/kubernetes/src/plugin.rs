@@ -10,7 +10,7 @@ use tokio_stream::wrappers::WatchStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status};
 
-use crate::allocator::{Offer, Slot};
+use crate::allocator::Offer;
 use crate::api::device_plugin_server::DevicePlugin;
 use crate::api::{
     Allocations, Choice, Choices, DeviceList, Nothing, Options, Selection, Selections,
@@ -56,11 +56,10 @@ impl Plugin {
     }
 }
 
-/// The selection's slots, sorted: kubelet sends ids in any order.
-fn slots(selection: &Selection) -> Result<Vec<Slot>> {
-    let mut slots = Slot::parse_all(&selection.ids)?;
-    slots.sort();
-    Ok(slots)
+/// kubelet sends ids in any order.
+fn sorted(mut selection: Selection) -> Vec<String> {
+    selection.ids.sort();
+    selection.ids
 }
 
 #[tonic::async_trait]
@@ -79,11 +78,8 @@ impl DevicePlugin for Plugin {
     async fn get_preferred_allocation(&self, request: Request<Choices>) -> Reply<Selections> {
         self.answer(|node, resource| {
             let choose = |Choice { available, required, size }| {
-                let (available, required) =
-                    (Slot::parse_all(available)?, Slot::parse_all(required)?);
                 let size = usize::try_from(size).unwrap_or(0);
-                let chosen = node.prefer(resource, available, &required, size);
-                Ok(Selection { ids: chosen.iter().map(Slot::to_string).collect() })
+                Ok(Selection { ids: node.prefer(resource, &available, &required, size)? })
             };
             let choices = request.into_inner().containers.into_iter();
             Ok(Selections { containers: choices.map(choose).collect::<Result<_>>()? })
@@ -93,8 +89,8 @@ impl DevicePlugin for Plugin {
 
     async fn allocate(&self, request: Request<Selections>) -> Reply<Allocations> {
         self.answer(move |node, resource| {
-            let all = request.get_ref().containers.iter();
-            let all = all.map(|selection| node.allocate(resource, &slots(selection)?));
+            let all = request.into_inner().containers.into_iter();
+            let all = all.map(|selection| node.allocate(resource, &sorted(selection)));
             let all = all.map(|made| made.map(translate::allocation));
             Ok(Allocations { containers: all.collect::<Result<_>>()? })
         })
@@ -103,7 +99,7 @@ impl DevicePlugin for Plugin {
 
     async fn pre_start_container(&self, request: Request<Selection>) -> Reply<Nothing> {
         self.answer(move |node, resource| {
-            node.check_alone(resource, &slots(request.get_ref())?).map(|()| Nothing {})
+            node.check_alone(resource, &sorted(request.into_inner())).map(|()| Nothing {})
         })
         .await
     }

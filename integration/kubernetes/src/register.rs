@@ -1,18 +1,14 @@
 //! Keeps one resource registered with whichever kubelet runs.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use tokio::net::UnixListener;
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
-use tokio_stream::wrappers::UnixListenerStream;
-use tonic::transport::Server;
 
 use crate::api::device_plugin_server::DevicePluginServer;
 use crate::api::registration_client::RegistrationClient;
 use crate::api::{Announcement, connect};
+use crate::listening::Listening;
 use crate::plugin::Plugin;
 use crate::retry_log::RetryLog;
 
@@ -43,7 +39,8 @@ async fn register(plugin: &Plugin) -> Result<Listening> {
     let mut kubelet = RegistrationClient::new(connect(&dir.join("kubelet.sock")).await?);
     // By number, as a resource's name can be longer than a socket's.
     let socket_name = format!("gpugate-{}.sock", plugin.index);
-    let listening = Listening::start(plugin.clone(), dir.join(&socket_name))?;
+    let listening =
+        Listening::start(DevicePluginServer::new(plugin.clone()), dir.join(&socket_name))?;
     let announcement = Announcement {
         version: "v1beta1".to_owned(),
         socket_name,
@@ -58,30 +55,4 @@ async fn register(plugin: &Plugin) -> Result<Listening> {
         sleep(Duration::from_millis(20)).await;
     }
     Ok(listening)
-}
-
-/// A server, which goes with its socket when this is dropped.
-struct Listening {
-    socket: PathBuf,
-    _task: JoinSet<Result<(), tonic::transport::Error>>,
-}
-
-impl Listening {
-    fn start(plugin: Plugin, socket: PathBuf) -> Result<Self> {
-        let listener = service::systemd::bind(&socket)?;
-        listener.set_nonblocking(true)?;
-        let incoming = UnixListenerStream::new(UnixListener::from_std(listener)?);
-        let mut task = JoinSet::new();
-        task.spawn(
-            Server::builder().serve_with_incoming(DevicePluginServer::new(plugin), incoming),
-        );
-        Ok(Self { socket, _task: task })
-    }
-}
-
-impl Drop for Listening {
-    fn drop(&mut self) {
-        // kubelet may have removed it.
-        let _ = std::fs::remove_file(&self.socket);
-    }
 }

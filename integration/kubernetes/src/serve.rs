@@ -15,6 +15,7 @@ use crate::api::pod_resources_lister_client::PodResourcesListerClient;
 use crate::api::{Everything, connect};
 use crate::checkpoint::Checkpoint;
 use crate::collect::Collector;
+use crate::dra::Driver;
 use crate::node::Node;
 use crate::plugin::Plugin;
 use crate::profile;
@@ -37,8 +38,12 @@ pub fn serve(config: Config) -> Result<()> {
     let result = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
+        let driver = match node.config.kubernetes.dra.enabled {
+            true => Some(Driver::connect(Arc::clone(&node)).await?),
+            false => None,
+        };
         tokio::select! {
-            () = poll(&node) => {}
+            () = poll(&node, driver) => {}
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
@@ -61,7 +66,7 @@ fn lock_dir(node: &Node) -> Result<File> {
     }
 }
 
-async fn poll(node: &Arc<Node>) {
+async fn poll(node: &Arc<Node>, mut driver: Option<Driver>) {
     let mut asking = RetryLog::new("ask the daemons");
     let mut installing = RetryLog::new("install the seccomp profile");
     let mut collecting = RetryLog::new("tell which pods have gone");
@@ -73,6 +78,9 @@ async fn poll(node: &Arc<Node>) {
             if installing.note(node.run(|node| profile::install(&node.config)).await).is_some() {
                 for index in &mut unregistered {
                     tokio::spawn(keep_registered(Plugin { node: Arc::clone(node), index }));
+                }
+                if let Some(driver) = driver.take() {
+                    tokio::spawn(driver.serve());
                 }
             }
             if !grants.is_empty() {

@@ -17,7 +17,7 @@ const VISIBLE_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 /// One message of `ListAndWatch`.
 pub(crate) fn device_list(offers: Vec<Offer>) -> DeviceList {
     let device = |offer: Offer| Device {
-        id: offer.slot.to_string(),
+        id: offer.id,
         health: if offer.is_healthy { "Healthy" } else { "Unhealthy" }.to_owned(),
         topology: offer.numa_node.map(|id| Topology { nodes: vec![NumaNode { id: id.into() }] }),
     };

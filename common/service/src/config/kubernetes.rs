@@ -8,6 +8,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 const MAX_SHARES: u32 = 1000;
+const MAX_NICS_PER_GPU: u32 = 16;
 const MAX_POLL_SECONDS: u32 = 3600;
 
 /// The section `kubernetes`.
@@ -28,6 +29,36 @@ pub struct Kubernetes {
     /// The resources that pods may ask for.
     #[serde(deserialize_with = "resources")]
     pub resources: Vec<Resource>,
+    /// The driver for Dynamic Resource Allocation.
+    #[serde(deserialize_with = "super::section")]
+    pub dra: Dra,
+}
+
+/// The section `kubernetes.dra`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Dra {
+    /// Whether the plugin is also a DRA driver, and so talks to the API server.
+    pub enabled: bool,
+    /// How many claims may hold each NIC at once.
+    #[serde(deserialize_with = "up_to::<_, MAX_SHARES>")]
+    pub shares: u32,
+    /// The ibdevs that it offers. None means all.
+    #[serde(deserialize_with = "super::section")]
+    pub nics: Vec<String>,
+    /// The capabilities that a claim may name, beside those of its classes.
+    #[serde(deserialize_with = "super::capabilities")]
+    pub capabilities: Capabilities,
+    /// Whether a claim may ask for direct isolation, where its classes do not give it.
+    pub allow_direct: bool,
+}
+
+impl Default for Dra {
+    fn default() -> Self {
+        let capabilities = Capabilities::ALL.with(Capability::Verbs);
+        Self { enabled: false, shares: 1, nics: Vec::new(), capabilities, allow_direct: false }
+    }
 }
 
 impl Default for Kubernetes {
@@ -36,11 +67,12 @@ impl Default for Kubernetes {
         Self {
             cdi: true,
             sysfsd_only: false,
-            kubelet_dir: "/var/lib/kubelet".into(),
+            kubelet_dir: crate::kubelet::USUAL_ROOT.into(),
             poll: Duration::from_secs(10),
             resources: kinds
                 .map(|(it, kind)| Resource::new(&format!("gpugate.io/{it}"), kind))
                 .into(),
+            dra: Dra::default(),
         }
     }
 }
@@ -48,6 +80,12 @@ impl Default for Kubernetes {
 /// Reads the section, whose keys must agree.
 pub(super) fn section<'de, D: Deserializer<'de>>(from: D) -> Result<Kubernetes, D::Error> {
     let it: Kubernetes = super::section(from)?;
+    if it.resources.is_empty() && !it.dra.enabled {
+        return Err(D::Error::custom("name at least one resource, or enable dra"));
+    }
+    if it.dra.enabled && (it.sysfsd_only || !it.cdi) {
+        return Err(D::Error::custom("dra gives leases by CDI; turn cdi on, and sysfsd_only off"));
+    }
     let needs_lease = |one: &&Resource| one.mig.is_some() || one.imex_channel.is_some();
     match it.resources.iter().find(needs_lease).filter(|_| it.sysfsd_only) {
         Some(Resource { name, .. }) => Err(D::Error::custom(format!(
@@ -76,6 +114,9 @@ pub struct Resource {
     /// How many may hold each NIC at once.
     #[serde(default = "one", deserialize_with = "up_to::<_, MAX_SHARES>")]
     pub shares: u32,
+    /// How many NICs a unit of the kind `gpu-nic` has.
+    #[serde(default = "one", deserialize_with = "up_to::<_, MAX_NICS_PER_GPU>")]
+    pub nics_per_gpu: u32,
     /// The ibdevs that it draws on. None means all.
     #[serde(default, deserialize_with = "super::section")]
     pub nics: Vec<String>,
@@ -97,6 +138,7 @@ impl Resource {
             mig: None,
             imex_channel: None,
             shares: 1,
+            nics_per_gpu: 1,
             nics: Vec::new(),
             capabilities,
             isolation: None,
@@ -117,7 +159,7 @@ pub enum Kind {
     Gpu,
     /// A NIC, or a share of one.
     Nic,
-    /// A GPU and its nearest NIC.
+    /// A GPU and its nearest NIC, or several.
     GpuNic,
 }
 
@@ -132,6 +174,9 @@ impl TryFrom<Resource> for Checked {
     fn try_from(it: Resource) -> Result<Self, String> {
         if it.kind == Kind::Gpu && (it.is_shared() || !it.nics.is_empty()) {
             return Err(format!("{} has no NIC, so it takes neither shares nor nics", it.name));
+        }
+        if it.kind != Kind::GpuNic && it.nics_per_gpu > 1 {
+            return Err(format!("{} has nics_per_gpu, which needs the kind gpu-nic", it.name));
         }
         if it.kind != Kind::Gpu && it.mig.is_some() {
             return Err(format!("{} has mig, which goes only with the kind gpu", it.name));
@@ -157,7 +202,7 @@ fn resources<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Resource>, D::Err
         }
         all.push(resource);
     }
-    if all.is_empty() { Err(D::Error::custom("name at least one resource")) } else { Ok(all) }
+    Ok(all)
 }
 
 /// kubelet would refuse any other, but only on a node and without saying why.

@@ -35,11 +35,6 @@ pub(crate) fn resource(kind: Kind, shares: u32) -> Resource {
 }
 
 pub(crate) fn hold(stock: &mut Stock, resource: &Resource, id: &str) {
-    stock.grants.push(Grant {
-        name: "held".parse().unwrap(),
-        resource: resource.name.clone(),
-        slots: vec![id.parse().unwrap()],
-        nic_identities: Default::default(),
-        is_shared: resource.is_shared(),
-    });
+    let grant = Grant::new("held".parse().unwrap(), &resource.name, vec![id.parse().unwrap()]);
+    stock.grants.push(Grant { is_shared: resource.is_shared(), ..grant });
 }

@@ -6,12 +6,15 @@
 #[cfg(test)]
 pub(crate) mod fixtures;
 mod grant;
+mod groups;
+mod ids;
 mod offer;
 mod prefer;
 mod renames;
 mod slot;
 
 pub(crate) use self::grant::Grant;
+pub(crate) use self::groups::Groups;
 pub(crate) use self::offer::{Offer, Stock};
 pub(crate) use self::prefer::{Demand, prefer};
 pub(crate) use self::slot::Slot;

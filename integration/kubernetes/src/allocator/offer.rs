@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use service::config::{Kind, Resource};
-use service::control::sysfsd::{Devices, Gpu, Nic};
+use service::control::sysfsd::{Details, Devices, Gpu, Nic};
 use topology::{MigInstance, NicIdentity};
 
 use super::grant::Grant;
@@ -13,6 +13,8 @@ use super::slot::Slot;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Offer {
     pub(crate) slot: Slot,
+    /// kubelet's id for it.
+    pub(crate) id: String,
     /// Whether its devices work, and no other slot's holder has one of them.
     pub(crate) is_healthy: bool,
     pub(crate) numa_node: Option<u32>,
@@ -26,6 +28,9 @@ pub(crate) struct Stock {
     pub(crate) nic_identities: BTreeMap<String, NicIdentity>,
     /// The instances of each GPU that MIG has split. Such a GPU is not on offer as a whole.
     pub(crate) mig: BTreeMap<String, Vec<MigInstance>>,
+    /// By bus id, and by the names in slots. An earlier sysfsd tells none.
+    pub(crate) gpu_details: BTreeMap<String, Details>,
+    pub(crate) nic_details: BTreeMap<String, Details>,
     pub(crate) grants: Vec<Grant>,
     /// Whether the daemons answered when last asked.
     pub(crate) is_current: bool,
@@ -54,9 +59,14 @@ impl Stock {
         self.mig.values().flatten().filter(fits).map(|it| it.uuid.clone()).collect()
     }
 
-    /// A slot's NIC and its place among the distances, if it has one that is still there.
+    /// Those of a slot's NICs that are still there, each with its place among the distances.
+    fn nics(&self, slot: &Slot) -> impl Iterator<Item = (usize, &Nic)> {
+        self.devices.nics.iter().enumerate().filter(|(_, nic)| slot.nics.contains(&nic.name))
+    }
+
+    /// The first of them, which stands for all.
     pub(crate) fn nic(&self, slot: &Slot) -> Option<(usize, &Nic)> {
-        self.devices.nics.iter().enumerate().find(|(_, nic)| slot.nic.as_ref() == Some(&nic.name))
+        self.nics(slot).next()
     }
 
     fn held(&self, resource: &Resource) -> BTreeSet<Slot> {
@@ -76,7 +86,7 @@ impl Stock {
                 for (_, nic) in self.nics_of(resource) {
                     slots.extend((0..resource.shares).map(|share| Slot {
                         gpu: None,
-                        nic: Some(nic.name.clone()),
+                        nics: vec![nic.name.clone()],
                         share: resource.is_shared().then_some(share),
                     }));
                 }
@@ -93,28 +103,40 @@ impl Stock {
         })
     }
 
-    /// Gives each GPU the least used of its nearest NICs, if one of them has a share left.
-    fn pair(&self, resource: &Resource, slots: &mut BTreeSet<Slot>) {
+    /// Each GPU with the nearest of a resource's NICs. The GPUs that are nearest theirs come first.
+    pub(super) fn nearest_nics(&self, resource: &Resource) -> Vec<(&Gpu, Vec<&Nic>)> {
         let distance = |gpu: &Gpu, nic: usize| gpu.to_nics.get(nic).copied();
-        let least = |gpu| self.nics_of(resource).filter_map(|nic| distance(gpu, nic.0)).min();
-        let mut gpus: Vec<_> = self.whole_gpus().map(|gpu| (least(gpu), gpu)).collect();
-        gpus.retain(|(_, gpu)| !slots.iter().any(|slot| slot.gpu.as_ref() == Some(&gpu.name)));
-        gpus.sort_by_key(|(least, _)| *least);
-        for (least, gpu) in gpus {
-            let uses = |nic: &Nic| {
-                slots.iter().filter(|slot| slot.nic.as_ref() == Some(&nic.name)).count()
-            };
-            let nearest = self.nics_of(resource).filter(|nic| distance(gpu, nic.0) == least);
-            let free = nearest.map(|nic| nic.1).filter(|nic| uses(nic) < resource.shares as usize);
-            if let Some(nic) = free.min_by_key(|nic| (!nic.healthy, uses(nic))) {
-                let (gpu, nic) = (Some(gpu.name.clone()), Some(nic.name.clone()));
-                slots.insert(Slot { gpu, nic, share: None });
+        let least = |gpu: &Gpu| self.nics_of(resource).filter_map(|nic| distance(gpu, nic.0)).min();
+        let nearest = |gpu| {
+            let least = least(gpu);
+            let nics = self.nics_of(resource).filter(|nic| distance(gpu, nic.0) == least);
+            (gpu, nics.map(|nic| nic.1).collect())
+        };
+        let mut all = Vec::from_iter(self.devices.gpus.iter().map(nearest));
+        all.sort_by_cached_key(|(gpu, _)| least(gpu));
+        all
+    }
+
+    /// Gives each GPU the least used of its nearest NICs, if enough of them have a share left.
+    fn pair(&self, resource: &Resource, slots: &mut BTreeSet<Slot>) {
+        for (gpu, mut nics) in self.nearest_nics(resource) {
+            let is_paired = slots.iter().any(|slot| slot.gpu.as_ref() == Some(&gpu.name));
+            if is_paired || self.mig.contains_key(&gpu.name) {
+                continue;
+            }
+            let uses = |nic: &Nic| slots.iter().filter(|it| it.nics.contains(&nic.name)).count();
+            nics.retain(|nic| uses(nic) < resource.shares as usize);
+            nics.sort_by_key(|nic| (!nic.healthy, uses(nic)));
+            if let Some(chosen) = nics.get(..resource.nics_per_gpu as usize) {
+                let mut nics = Vec::from_iter(chosen.iter().map(|nic| nic.name.clone()));
+                nics.sort();
+                slots.insert(Slot { gpu: Some(gpu.name.clone()), nics, share: None });
             }
         }
     }
 
-    /// A grant that has one of the slot's devices under another id or resource. Among the holders
-    /// of one id kubelet decides: an init container passes its devices on.
+    /// A grant that has one of the slot's devices in another slot or resource. Among the holders
+    /// of one slot Kubernetes decides: an init container passes its devices on.
     pub(crate) fn conflict(&self, resource: &Resource, slot: &Slot) -> Option<&Grant> {
         self.grants.iter().find(|grant| {
             let may_share = grant.is_shared && resource.is_shared();
@@ -128,7 +150,7 @@ impl Stock {
     fn is_healthy(&self, resource: &Resource, slot: &Slot, is_held: bool) -> bool {
         let gpu = slot.gpu.is_none() || self.gpu(slot).is_some_and(|gpu| gpu.1.healthy);
         // A NIC that has moved into its pod's network namespace is out of sight, not broken.
-        let nic = self.nic(slot).is_none_or(|nic| nic.1.healthy);
+        let nic = self.nics(slot).all(|nic| nic.1.healthy);
         gpu && nic && (is_held || self.is_current && self.conflict(resource, slot).is_none())
     }
 
@@ -146,6 +168,7 @@ impl Stock {
         let offer = |slot: Slot| Offer {
             is_healthy: self.is_healthy(resource, &slot, held.contains(&slot)),
             numa_node: self.numa_node(&slot),
+            id: self.id(resource, &slot),
             slot,
         };
         self.slots(resource).into_iter().map(offer).collect()
@@ -176,6 +199,20 @@ mod tests {
         let mut named = alone;
         named.nics = vec!["b".into()];
         assert_eq!(offer(&machine(2, &[0, 3]), &named), "0+b");
+    }
+
+    #[test]
+    fn a_gpu_can_have_several_nics_and_then_needs_them_all() {
+        let mut double = resource(Kind::GpuNic, 1);
+        double.nics_per_gpu = 2;
+        let mut stock = machine(4, &[0, 0, 0, 0, 1, 1, 1]);
+        assert_eq!(offer(&stock, &double), "0+a+b 1+c+d 2+e+f");
+        hold(&mut stock, &resource(Kind::Nic, 1), "nic-d");
+        stock.devices.nics[4].healthy = false;
+        assert_eq!(offer(&stock, &double), "0+a+b !1+c+d 2+f+g");
+        hold(&mut stock, &double, "gpu-2+nic-f+nic-g");
+        stock.devices.nics[6].healthy = false;
+        assert_eq!(offer(&stock, &double), "0+a+b !1+c+d !2+f+g");
     }
 
     #[test]

@@ -29,7 +29,7 @@ pub(crate) fn prefer(stock: &Stock, demand: &Demand<'_>) -> Vec<Slot> {
     free.sort();
     free.dedup();
     let mut firsts = free.clone();
-    firsts.dedup_by_key(|slot| (&slot.gpu, &slot.nic));
+    firsts.dedup_by_key(|slot| (&slot.gpu, &slot.nics));
 
     let score = |chosen: &Vec<&Slot>| {
         let spread = |(index, slot): (usize, &&Slot)| {

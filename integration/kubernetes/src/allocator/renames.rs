@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use service::control::sysfsd::DevicesReply;
+use service::control::sysfsd::{Details, DevicesReply};
 
 use super::offer::Stock;
 
@@ -28,6 +28,12 @@ impl Stock {
                 }
             }
         }
+        self.gpu_details = reply.gpu_details.clone();
+        let named = |(name, details): (&String, &Details)| {
+            let own = (!held.contains_key(name)).then_some(name);
+            Some((held_as.get(name.as_str()).copied().or(own)?.clone(), details.clone()))
+        };
+        self.nic_details = reply.nic_details.iter().filter_map(named).collect();
         self.nic_identities = reply.nic_identities.clone();
         self.nic_identities.extend(held);
     }

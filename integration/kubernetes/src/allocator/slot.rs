@@ -5,13 +5,17 @@ use std::str::FromStr;
 
 use anyhow::{Error, Result, ensure};
 
-/// A GPU, a NIC or a pair. Its id names them, as in `gpu-0000:43:00.0+nic-mlx5_0` or `nic-mlx5_0#3`,
-/// so a lease's labels still tell what it holds when the devices or the configuration have changed.
+/// What stands before each NIC in a slot's text, but for a first word.
+const NEXT_NIC: &str = "+nic-";
+
+/// A GPU, a NIC, or a GPU with its NICs. Its text names them, as in `gpu-0000:43:00.0+nic-mlx5_0`
+/// or `nic-mlx5_0#3`, so a lease's labels still tell what it holds when the devices or the
+/// configuration have changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Slot {
     /// A GPU's bus id, or a MIG instance's UUID.
     pub(crate) gpu: Option<String>,
-    pub(crate) nic: Option<String>,
+    pub(crate) nics: Vec<String>,
     /// Which of a shared NIC's slots it is.
     pub(crate) share: Option<u32>,
 }
@@ -19,7 +23,7 @@ pub(crate) struct Slot {
 impl Slot {
     /// Whether a NIC's name would be read back from an id, and from a list of them.
     pub(crate) fn can_name(nic: &str) -> bool {
-        !nic.contains(['#', ' '])
+        !nic.contains(['#', ' ']) && !nic.contains(NEXT_NIC)
     }
 
     pub(crate) fn has_gpu_of(&self, other: &Self) -> bool {
@@ -27,7 +31,7 @@ impl Slot {
     }
 
     pub(crate) fn has_nic_of(&self, other: &Self) -> bool {
-        self.nic.is_some() && self.nic == other.nic
+        self.nics.iter().any(|nic| other.nics.contains(nic))
     }
 
     pub(crate) fn parse_all(ids: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<Self>> {
@@ -38,7 +42,7 @@ impl Slot {
 impl fmt::Display for Slot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let gpu = self.gpu.iter().map(|gpu| format!("gpu-{gpu}"));
-        let parts: Vec<_> = gpu.chain(self.nic.iter().map(|nic| format!("nic-{nic}"))).collect();
+        let parts: Vec<_> = gpu.chain(self.nics.iter().map(|nic| format!("nic-{nic}"))).collect();
         f.write_str(&parts.join("+"))?;
         self.share.map_or(Ok(()), |share| write!(f, "#{share}"))
     }
@@ -49,16 +53,14 @@ impl FromStr for Slot {
 
     fn from_str(id: &str) -> Result<Self> {
         let (devices, share) = id.split_once('#').unwrap_or((id, ""));
-        let (gpu, nic) = match devices.strip_prefix("gpu-") {
-            Some(rest) => rest.split_once('+').map_or((Some(rest), ""), |it| (Some(it.0), it.1)),
-            None => (None, devices),
-        };
+        let mut parts = devices.split(NEXT_NIC);
+        let first = parts.next().unwrap_or_default();
         let slot = Self {
-            gpu: gpu.map(str::to_owned),
-            nic: nic.strip_prefix("nic-").map(str::to_owned),
+            gpu: first.strip_prefix("gpu-").filter(|it| !it.contains('+')).map(str::to_owned),
+            nics: first.strip_prefix("nic-").into_iter().chain(parts).map(str::to_owned).collect(),
             share: share.parse().ok(),
         };
-        let has_device = slot.gpu.is_some() || slot.nic.is_some();
+        let has_device = slot.gpu.is_some() || !slot.nics.is_empty();
         ensure!(has_device && slot.to_string() == id, "\"{id:.80}\" is not one of gpugate's ids");
         Ok(slot)
     }
@@ -66,7 +68,7 @@ impl FromStr for Slot {
 
 #[test]
 fn an_id_is_read_back_or_refused() {
-    for id in ["gpu-0000:43:00.0", "nic-mlx5_0", "nic-a+b#12", "gpu-0000:43:00.0+nic-gpu-0"] {
+    for id in ["gpu-0000:43:00.0", "nic-mlx5_0", "nic-a+b#12", "gpu-0+nic-gpu-0+nic-b"] {
         assert_eq!(id.parse::<Slot>().unwrap().to_string(), id);
     }
     for id in ["", "#1", "mlx5_0", "nic-a#", "nic-a#x", "gpu-0+mlx5_0"] {

@@ -165,6 +165,33 @@ fn a_held_nic_that_is_renamed_is_not_handed_out_again_and_nor_is_its_name() {
 }
 
 #[test]
+fn a_nic_goes_by_its_pci_address_once_no_pod_holds_its_old_id() {
+    let node = Node::start("");
+    let old = node.kubelet.allocate("old/main", "nic", "nic-x").unwrap();
+    // As an earlier release's labels.
+    assert!(node.daemons().made[&name(&old)]["labels"]["gpugate.io/kubelet-ids"].is_null());
+    node.daemons().devices["nic_details"] =
+        json!({ "x": { "bus_id": "0000:0a:00.0" }, "y": { "bus_id": "0000:0b:00.0" } });
+    node.kubelet.await_offer("nic", "nic-x@0 0000:0b:00.0@1");
+    node.kubelet.await_offer("gpu-nic", "!0000:0a:00.0@0 0000:0b:00.0@1");
+    let error = node.kubelet.allocate("new/main", "nic", "0000:0a:00.0").unwrap_err();
+    assert!(error.ends_with("is in use, under the id nic-x"), "{error}");
+
+    assert_eq!(node.kubelet.prefer("gpu-nic", "0000:0a:00.0 0000:0b:00.0", 1), ["0000:0b:00.0"]);
+    let pair = node.kubelet.allocate("new/main", "gpu-nic", "0000:0b:00.0").unwrap();
+    assert_eq!(node.request(&pair), json!(["cused", ["b"], ["y"], ""]));
+    node.kubelet.state().lead = Duration::from_secs(20);
+    node.kubelet.state().ended.push("old");
+    node.kubelet.await_offer("nic", "0000:0a:00.0@0 !0000:0b:00.0@1");
+
+    // Multus has the NIC moved into the pod's network namespace.
+    node.daemons().devices["nics"].as_array_mut().unwrap().pop();
+    node.daemons().devices["nic_details"].as_object_mut().unwrap().remove("y");
+    node.kubelet.await_offer("nic", "0000:0a:00.0@0");
+    node.kubelet.await_offer("gpu-nic", "0000:0a:00.0@0 0000:0b:00.0@1");
+}
+
+#[test]
 fn only_the_leases_of_pods_that_have_gone_are_collected() {
     let mut node = Node::start("");
     let allocate = |container, id| node.kubelet.allocate(container, "gpu", id).unwrap();
