@@ -19,6 +19,9 @@ config:
     - { name: gpugate.io/gpu, kind: gpu }
     - { name: gpugate.io/nic, kind: nic }
     - { name: gpugate.io/gpu-nic, kind: gpu-nic }
+  # Dynamic Resource Allocation, for Kubernetes 1.34 or later. See docs/dra.md.
+  dra:
+    enabled: false
 
 logLevel: info
 
@@ -35,8 +38,28 @@ admissionPolicy:
   enabled: true
   # Or [Warn, Audit], to try it out.
   actions: [Deny]
+  # With dra, the policy covers every pod that has a ResourceClaim, as it cannot tell whose.
+  # Leave out only namespaces that you trust.
+  namespaceSelector: {}
 
-# The plugin runs where the package is installed; label those nodes.
+# For nodes that cannot have the package. See docs/packaging.md.
+installer:
+  enabled: false
+  # Takes gpugate off the nodes again.
+  remove: false
+  # A directory on the node that can be written to, and run from.
+  dir: /opt/gpugate
+  # containerd or crio; or "", to register the runtime with neither.
+  engine: containerd
+  # The engine's configuration and its systemd unit, if not the usual ones.
+  engineFile: ""
+  engineUnit: ""
+  # The nodes' /etc/gpugate/config.yaml.
+  config:
+    cused:
+      require_profile: true
+
+# The plugin and the installer run on these nodes; label them.
 nodeSelector:
   gpugate.io/node: "true"
 tolerations:

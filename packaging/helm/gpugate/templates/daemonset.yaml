@@ -3,6 +3,10 @@
 {{- if not .Values.config.sysfsd_only }}
 {{- $dirs = append $dirs "seccomp" }}
 {{- end }}
+{{- $dra := include "gpugate.dra" . }}
+{{- if $dra }}
+{{- $dirs = concat $dirs (list "plugins_registry" "plugins/gpugate.io") }}
+{{- end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -22,19 +26,21 @@ spec:
         # The plugin reads its configuration once, so a change must replace the pod.
         gpugate.io/config: {{ include "gpugate.config" . | sha256sum | quote }}
     spec:
+      {{- if $dra }}
+      serviceAccountName: {{ .Release.Name }}-dra
+      {{- else }}
       automountServiceAccountToken: false
-      priorityClassName: {{ .Values.priorityClassName | quote }}
-      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
-      affinity: {{ toJson .Values.affinity }}
+      {{- end }}
+      {{- include "gpugate.placement" . | nindent 6 }}
       containers:
         - name: plugin
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          {{- include "gpugate.image" . | nindent 10 }}
           command: [/usr/bin/gpugate-device-plugin, --config, /etc/gpugate/config.yaml]
           env:
             - { name: GPUGATE_LOG, value: {{ quote .Values.logLevel }} }
+            {{- if $dra }}
+            - { name: NODE_NAME, valueFrom: { fieldRef: { fieldPath: spec.nodeName } } }
+            {{- end }}
           resources: {{ toJson .Values.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -52,7 +58,7 @@ spec:
               # So that the pod keeps no view mounted that sysfsd has removed.
               mountPropagation: HostToContainer
             {{- range $dirs }}
-            - name: {{ . }}
+            - name: {{ regexReplaceAll "[^a-z]" . "-" }}
               mountPath: "{{ $kubelet }}/{{ . }}"
               readOnly: {{ eq . "pod-resources" }}
             {{- end }}
@@ -62,9 +68,9 @@ spec:
         - name: run
           hostPath: { path: {{ quote .Values.runDir }}, type: Directory }
         {{- range $dirs }}
-        - name: {{ . }}
+        - name: {{ regexReplaceAll "[^a-z]" . "-" }}
           hostPath:
             # kubelet's --root-dir does not move its device-plugins.
             path: "{{ eq . "device-plugins" | ternary "/var/lib/kubelet" $kubelet }}/{{ . }}"
-            type: {{ eq . "seccomp" | ternary "DirectoryOrCreate" "Directory" }}
+            type: {{ has . (list "seccomp" "plugins/gpugate.io") | ternary "DirectoryOrCreate" "Directory" }}
         {{- end }}

@@ -32,6 +32,9 @@ spec:
         + dyn(object.spec.?ephemeralContainers.orValue([]))
     - name: bound
       expression: >-
+        {{- if include "gpugate.dra" . }}
+        size(object.spec.?resourceClaims.orValue([])) > 0 ||
+        {{- end }}
         variables.all.exists(c, {{ toJson $names }}.exists(name,
         string(c.?resources.?limits[?name].orValue('0')) != '0')) ? variables.all : []
     # gpugate-runtime adds the rules to every container of such a pod.
@@ -61,6 +64,10 @@ spec:
         variables.wrapped || size(variables.bound) == 0 || !object.spec.?shareProcessNamespace.orValue(false)
       reason: Forbidden
       message: a pod that uses gpugate may have shareProcessNamespace only under gpugate's runtime
+    # There runc cannot make nodes, and fails on any that the host lacks.
+    - expression: variables.wrapped || size(variables.bound) == 0 || object.spec.?hostUsers.orValue(true)
+      reason: Forbidden
+      message: "a pod that uses gpugate may have hostUsers: false only under gpugate's runtime"
     - expression: size(variables.privileged) == 0
       reason: Forbidden
       message: no container of a pod that uses gpugate may be privileged
@@ -76,5 +83,9 @@ metadata:
     {{- include "gpugate.labels" . | nindent 4 }}
 spec:
   policyName: {{ $name }}
+  {{- with .Values.admissionPolicy.namespaceSelector }}
+  matchResources:
+    namespaceSelector: {{ toJson . }}
+  {{- end }}
   validationActions: {{ toJson .Values.admissionPolicy.actions }}
 {{- end }}

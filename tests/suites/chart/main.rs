@@ -1,13 +1,20 @@
-//! The Helm chart, with real helm and a real API server on loopback.
+//! The Helm chart and the DRA driver, with real helm and a real control plane on loopback.
 
 #![allow(clippy::unwrap_used)]
 
-use std::fs;
-use std::net::TcpListener;
+mod cluster;
+mod control_plane;
+#[path = "../../../integration/kubernetes/tests/plugin/daemons.rs"]
+mod daemons;
+mod dra;
 
-use integration::{Ran, Running, sh, wait_until};
+use std::fs;
+
+use integration::{sh, wait_until};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+
+use crate::control_plane::Cluster;
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/helm/gpugate");
 /// `tests/kubernetes/run` builds it.
@@ -39,56 +46,6 @@ fn it_passes_lint_and_the_plugin_takes_its_configuration() {
     assert!(!alone.contains("AdmissionPolicy") && !alone.contains("/seccomp"), "{alone}");
 }
 
-struct Cluster {
-    _servers: [Running; 2],
-    dir: TempDir,
-}
-
-impl Cluster {
-    fn start() -> Self {
-        let dir = TempDir::new().unwrap();
-        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let [client, peer, api] = listeners.map(|it| it.local_addr().unwrap().port());
-        let inside = format!("cd {}", dir.path().display());
-        let config = json!({
-            "apiVersion": "v1", "kind": "Config", "current-context": "it",
-            "contexts": [{ "name": "it", "context": { "cluster": "it", "user": "it" } }],
-            "users": [{ "name": "it", "user": { "token": dir.path() } }],
-            "clusters": [{ "name": "it", "cluster": {
-                "server": format!("https://127.0.0.1:{api}"), "insecure-skip-tls-verify": true,
-            } }],
-        });
-        fs::write(dir.path().join("kubeconfig"), config.to_string()).unwrap();
-        sh(&format!("{inside}; openssl genrsa -out key; echo $PWD,it,1,system:masters >tokens"))
-            .ok();
-        let etcd = Running::start(&format!(
-            "{inside}; exec etcd --listen-client-urls http://127.0.0.1:{client} \
-             --advertise-client-urls http://127.0.0.1:{client} --listen-peer-urls http://127.0.0.1:{peer}"
-        ));
-        let mut server = Running::start(&format!(
-            "{inside}; exec kube-apiserver --etcd-servers http://127.0.0.1:{client} --cert-dir . \
-             --bind-address 127.0.0.1 --secure-port {api} --advertise-address 127.0.0.1 \
-             --endpoint-reconciler-type none --token-auth-file tokens --authorization-mode RBAC \
-             --service-account-key-file key --service-account-signing-key-file key \
-             --service-account-issuer test --disable-admission-plugins ServiceAccount --allow-privileged"
-        ));
-        server.await_output("Serving securely");
-        let cluster = Self { _servers: [server, etcd], dir };
-        wait_until("it is ready", || cluster.sh("kubectl get --raw /readyz").status == 0);
-        cluster
-    }
-
-    fn sh(&self, script: &str) -> Ran {
-        let dir = self.dir.path().display();
-        sh(&format!("export HOME={dir} KUBECONFIG={dir}/kubeconfig; {script}"))
-    }
-
-    fn create(&self, spec: &Value, options: &str) -> Ran {
-        let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "job" }, "spec": spec });
-        self.sh(&format!("echo '{pod}' | kubectl create --validate=false -f - {options}"))
-    }
-}
-
 fn container(name: &str, resource: &str, count: u32, context: &Value) -> Value {
     let resources = json!({ "limits": { resource: count } });
     json!({ "name": name, "image": "none", "resources": resources, "securityContext": context })
@@ -108,7 +65,7 @@ fn every_container_of_a_pod_with_our_resources_must_be_filtered() {
     let user = |context: &Value| container("user", "gpugate.io/gpu-nic", 1, context);
     let side = |context: &Value| container("side", "cpu", 1, context);
     let pod = |context: &Value, init: &[Value], containers: &[Value]| json!({ "securityContext": context, "initContainers": init, "containers": containers });
-    let attempt = |spec: Value| cluster.create(&spec, "--dry-run=server");
+    let attempt = |spec: Value| cluster.create_pod("job", &spec, "--dry-run=server");
     wait_until("the policy holds", || attempt(pod(none, &[], &[user(none)])).status != 0);
 
     for spec in [
@@ -133,7 +90,7 @@ fn every_container_of_a_pod_with_our_resources_must_be_filtered() {
         attempt(spec).ends(1, &causes);
     }
 
-    cluster.create(&pod(ours, &[], &[user(none)]), "").ok();
+    cluster.create_pod("job", &pod(ours, &[], &[user(none)]), "").ok();
     let debug = |context: &Value| {
         let added = json!({ "name": "debug", "image": "none", "securityContext": context });
         let patch = json!({ "spec": { "ephemeralContainers": [added] } });
@@ -155,6 +112,10 @@ fn every_container_of_a_pod_with_our_resources_must_be_filtered() {
     sharing["shareProcessNamespace"] = true.into();
     attempt(sharing.clone()).ends(1, &["shareProcessNamespace"]);
     in_class("gpugate", sharing).ok();
+    let mut mapped = pod(ours, &[], &[user(none)]);
+    mapped["hostUsers"] = false.into();
+    attempt(mapped.clone()).ends(1, &["hostUsers: false only under"]);
+    in_class("gpugate", mapped).ok();
     in_class("other", plain()).ends(1, &[NEEDS, "unless the pod has runtimeClassName: gpugate"]);
     in_class("gpugate", pod(none, &[], &[user(privileged)])).ends(1, &["cannot be privileged"]);
     let upgrade = "--namespace kube-system --set runtimeClass.isDefault=true";
