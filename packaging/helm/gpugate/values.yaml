@@ -42,7 +42,7 @@ admissionPolicy:
   # Leave out only namespaces that you trust.
   namespaceSelector: {}
 
-# For nodes that cannot have the package. See docs/packaging.md.
+# For nodes that cannot have the package. See docs/kubernetes.md.
 installer:
   enabled: false
   # Takes gpugate off the nodes again.

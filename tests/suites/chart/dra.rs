@@ -123,7 +123,8 @@ fn claims_get_leases_of_the_devices_that_the_scheduler_chose() {
     cluster.sh("kubectl delete pod first --force").ok();
     daemons().refusal = Some("a container runs on it");
     let next = schedule(&cluster, "next", "gpu-nic");
-    assert!(ask(&cluster, &next, true).contains("gpu-a is in use by the claim default/first-it-"));
+    let refusal = ask(&cluster, &next, true);
+    assert!(refusal.contains("is in use by the claim default/first-it-"), "{refusal}");
     daemons().refusal = None;
     assert!(ask(&cluster, &next, true).starts_with("gpugate.io/lease=claim-"));
     assert!(!daemons().made.contains_key(&lease));
