@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use integration::Running;
 use integration::cuda::Libcuda;
@@ -15,7 +15,7 @@ use crate::control_plane::{Cluster, SERVICE_ADDRESS, devices_of, documented_temp
 
 const HERE: &str = env!("CARGO_MANIFEST_DIR");
 const IMAGE_FILES: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/image/files");
-const PING_PONG: &str = "p='ibv_rc_pingpong -e -c -g 0 -n 50'; $p & \
+const PING_PONG: &str = "p='ibv_rc_pingpong -e -c -g 1 -n 50'; $p & \
     until $p 127.0.0.1; do sleep 1; done; wait $!";
 const KILL_DRIVER: &str = "kill -KILL $(pidof gpugate-device-plugin)";
 
@@ -28,13 +28,12 @@ struct Node {
 #[track_caller]
 fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     eprintln!("waiting until {what}");
-    // Each look costs both machines much.
-    integration::wait_until(what, || {
-        condition() || {
-            sleep(Duration::from_secs(2));
-            false
-        }
-    });
+    let start = Instant::now();
+    while !condition() {
+        // kubelet tries a pod again only every minute or two.
+        assert!(start.elapsed() < Duration::from_secs(900), "gave up waiting until {what}");
+        sleep(Duration::from_secs(3));
+    }
 }
 
 impl Node {
@@ -42,7 +41,7 @@ impl Node {
         let (cluster, [port]) = (Cluster::start_whole(), free_ports());
         cluster.write_kubeconfig("node", &format!("{SERVICE_ADDRESS}:443"), None);
         let guest = cluster.spawn(&format!(
-            "{HERE}/vm --one-core --systemd --gpus 4 --memory 4 --forward hostfwd=tcp:127.0.0.1:{port}-:{port} \
+            "{HERE}/vm --one-core --systemd --gpus 4 --memory 4 --timeout 5400 --forward hostfwd=tcp:127.0.0.1:{port}-:{port} \
              --forward 'guestfwd=tcp:{SERVICE_ADDRESS}:443-cmd:busybox nc 127.0.0.1 {}' \
              -- {HERE}/suites/chart/start-node $PWD {IMAGE_FILES} {port} &>node.log",
             cluster.port
@@ -66,7 +65,7 @@ impl Node {
     fn helm(&self, options: &str) {
         let values = json!({
             "image": { "repository": "registry.example/test", "tag": "1", "pullPolicy": "Never" },
-            "config": { "kubelet_dir": "/data", "poll_seconds": 600, "dra": { "enabled": true } },
+            "config": { "kubelet_dir": "/data", "poll_seconds": 3600, "dra": { "enabled": true } },
             "installer": { "enabled": true },
         });
         let chart = format!("gpugate {CHART} --namespace kube-system");
@@ -172,6 +171,7 @@ fn from_a_bare_node_to_claims_and_back() {
     node.await_pod("shell");
     let engine_file = node.on_host("cat /etc/containerd/config.toml");
     node.helm("");
+    await_installer(&node);
     node.await_devices(6);
 
     cluster.apply(&documented_template(), "").ok();
@@ -193,7 +193,7 @@ fn from_a_bare_node_to_claims_and_back() {
     cluster.sh("kubectl uncordon localhost").ok();
     node.on_host(&format!(
         "until test $(ls /run/gpugate/workers | wc -l) = 2; do sleep 1; done
-         {KILL_DRIVER}; pkill -CONT -xf '.*/sysfsd serve' || true"
+         {KILL_DRIVER}; test $(ls /var/lib/gpugate/leases | wc -l) = 1; pkill -CONT -xf '.*/sysfsd serve'"
     ));
     assert_eq!(node.assert_has_pair("third"), first);
     assert_eq!(node.leases().len(), 2);
@@ -222,7 +222,8 @@ fn from_a_bare_node_to_claims_and_back() {
 }
 
 fn await_installer(node: &Node) {
-    node.cluster.sh("kubectl rollout status -n kube-system daemonset/gpugate-installer").ok();
+    let status = "kubectl rollout status --watch=false -n kube-system daemonset/gpugate-installer";
+    wait_until("the installer has run", || node.cluster.sh(status).stdout.contains("successfully"));
 }
 
 /// The pod is in a user namespace, and asks as it would of NVIDIA's plugin.

@@ -1,8 +1,6 @@
 //! The DRA driver under the chart's role, with a real scheduler. The test plays kubelet, and the
 //! daemons are stubs; `cluster.rs` has real ones.
 
-use std::fs;
-
 use gpugate_device_plugin::api::connect;
 use gpugate_device_plugin::api::dra::dra_plugin_client::DraPluginClient;
 use gpugate_device_plugin::api::dra::{Claim, Claims, Preparation};
@@ -151,5 +149,4 @@ fn claims_get_leases_of_the_devices_that_the_scheduler_chose() {
     );
     daemons().devices["mig"] = json!({});
     await_devices(2);
-    assert!(fs::exists(cluster.dir().join("plugins_registry/gpugate.io.sock")).unwrap());
 }

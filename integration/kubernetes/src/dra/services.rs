@@ -15,6 +15,10 @@ use crate::listening::Listening;
 
 type Reply<T> = Result<Response<T>, Status>;
 
+/// kubelet sends this socket's path, percent-encoded, as the request's authority. That is a valid
+/// one only before an `@`, and the HTTP/2 server refuses any other.
+const REGISTRATION_SOCKET: &str = "plugins_registry/gpugate.io@driver.sock";
+
 /// The socket of the service for claims.
 struct Registrar(String);
 
@@ -27,7 +31,7 @@ pub(super) fn listen(driver: &Arc<Driver>) -> Result<[Listening; 2]> {
     let registrar = RegistrationServer::new(Registrar(socket.display().to_string()));
     Ok([
         Listening::start(DraPluginServer::from_arc(Arc::clone(driver)), socket)?,
-        Listening::start(registrar, root.join(format!("plugins_registry/{DRA_DRIVER}.sock")))?,
+        Listening::start(registrar, root.join(REGISTRATION_SOCKET))?,
     ])
 }
 
