@@ -48,7 +48,7 @@ pub use model::nic_identity::NicIdentity;
 pub use model::node::{Attribute, Value};
 pub use model::selection::Selection;
 pub use model::snapshot::{Snapshot, VerbsDevice};
-pub use output::{create_dirs, save, sync_parent};
+pub use output::{create_dirs, save, save_with, sync_parent};
 pub use source::capture::capture;
 pub use source::host::{LiveNic, LiveSysfs};
 pub use source::import::xml::plain_xml;

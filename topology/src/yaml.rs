@@ -4,6 +4,8 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_saphyr::Error as YamlError;
+use serde_saphyr::budget::BudgetBreach;
 
 use crate::error::{Error, Result, bail};
 
@@ -55,7 +57,11 @@ impl Header {
         let lines =
             text.lines().filter(|line| line.starts_with("format:") || line.starts_with("version:"));
         let quick: Self = parse(&lines.take(2).collect::<Vec<_>>().join("\n")).unwrap_or_default();
-        if quick.format.is_some() && quick.version.is_some() { Ok(quick) } else { parse(text) }
+        if quick.format.is_some() && quick.version.is_some() {
+            return Ok(quick);
+        }
+        let is_snapshot = text.contains("gpugate-snapshot");
+        parse_within(text, if is_snapshot { MAX_SNAPSHOT_NODES } else { MAX_NODES })
     }
 
     pub(crate) fn check_version(&self, format: &Format) -> Result<()> {
@@ -88,7 +94,16 @@ pub fn read<T: DeserializeOwned>(file: &Path, name: &'static str, version: u32) 
     read().map_err(|error| error.in_file(file))
 }
 
+/// The keys and values of any file but a snapshot. A description of the largest machine has fewer.
+const MAX_NODES: usize = 200_000;
+/// An attribute has two, and a link four.
+pub(crate) const MAX_SNAPSHOT_NODES: usize = 6_000_000;
+
 pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
+    parse_within(text, MAX_NODES)
+}
+
+pub(crate) fn parse_within<T: DeserializeOwned>(text: &str, max_nodes: usize) -> Result<T> {
     // Without aliases a file cannot hold more than this, so only their expansion is cut short.
     let most = text.len() + 100_000;
     let options = serde_saphyr::options! {
@@ -97,17 +112,34 @@ pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
         emit_comments: false,
         budget: serde_saphyr::budget! {
             max_events: 2 * most,
-            max_nodes: most,
+            max_nodes: most.min(max_nodes),
             max_total_scalar_bytes: 2 * most,
         },
     };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let line = error.location().map(|it| format!("line {}: ", it.line())).unwrap_or_default();
+        match &error {
+            YamlError::Budget { breach: BudgetBreach::Nodes { .. }, .. } if max_nodes <= most => {
+                return Error::new(format!(
+                    "{line}it is past the limit of {max_nodes} keys and values"
+                ));
+            }
+            YamlError::Budget { breach: BudgetBreach::Depth { .. }, .. } => return too_deep(&line),
+            YamlError::ExternalMessage { msg, .. } if msg.contains("recursion limit") => {
+                return too_deep(&line);
+            }
+            _ => {}
+        }
         // Text pasted from a web page has these, and they look like spaces.
         match text.lines().position(|line| line.contains('\u{a0}')) {
             Some(index) => Error::new(format!("{error}; line {} has a no-break space", index + 1)),
             None => Error::new(error),
         }
     })
+}
+
+fn too_deep(line: &str) -> Error {
+    Error::new(format!("{line}lists and maps are nested too deep"))
 }
 
 pub(crate) fn write(value: &impl Serialize) -> Result<String> {

@@ -34,6 +34,23 @@ fn a_machine_has_no_more_gpus_than_a_report_can_hold() {
 }
 
 #[test]
+fn yaml_that_is_too_long_or_too_deep_is_refused_in_our_own_words() {
+    let description =
+        |rest: String| file_with(format!("format: gpugate-description\nversion: 2\n{rest}"));
+    let sockets = description(format!("sockets: [{}]", "{},".repeat(2_000_000)));
+    refused(sockets, &all(), &["line 3", "limit of 200000 keys and values"]);
+    for depth in [100, 100_000] {
+        let switches = "[{kind: switch, devices: ".repeat(depth);
+        let deep = description(format!("sockets: [{{pci: {switches}"));
+        refused(deep, &all(), &["line 3", "nested too deep"]);
+    }
+
+    let attributes = "    a: b\n".repeat(2_000_000);
+    let text = format!("format: gpugate-snapshot\nversion: 2\nsys:\n  d:\n{attributes}end: true\n");
+    refused(file_with(text), &all(), &["limit of 2000000 lines"]);
+}
+
+#[test]
 fn any_number_of_nvlinks_can_be_summed() {
     let text = "format: gpugate-snapshot\nversion: 2\nend: true\n\
         gpus: [{bus_id: '0000:00:00.0', nvlinks: [{count: 65535}]}]\n\

@@ -225,7 +225,7 @@ fn draw(file: &Path, member: &Member<'_>, outcome: &Outcome) -> Result<()> {
     let rings = rings.map_or(&[][..], |rings| &rings.channels);
     let overlay = Overlay { findings: &member.review.findings, rings };
     let title = member.source.file_name().unwrap_or(member.source.as_os_str()).to_string_lossy();
-    report::write(file, &report::svg::draw(&title, &member.survey, overlay))
+    report::stream(file, |out| report::svg::draw(&title, &member.survey, overlay, out))
 }
 
 fn gate(outcome: &Outcome, findings: &[Finding], options: &Options) -> Result<()> {

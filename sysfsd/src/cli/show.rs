@@ -37,13 +37,14 @@ pub(super) fn show(source: &Path, changes: &Changes, options: &Options) -> Resul
         output.display()
     );
     let title = source.file_name().unwrap_or(source.as_os_str()).to_string_lossy();
-    let text = match (*json || ends_in("json"), *svg || ends_in("svg")) {
-        (true, _) => report::json(&survey)?,
-        (_, true) => {
-            let overlay = Overlay { findings: &machine.check(&survey), rings: &[] };
-            report::svg::draw(&title, &survey, overlay)
-        }
-        _ => report::machine::describe(&title, &survey),
-    };
-    report::write(output, &text).map(|()| 0)
+    let show =
+        |out: &mut report::Stream<'_>| match (*json || ends_in("json"), *svg || ends_in("svg")) {
+            (true, _) => out.json(&survey),
+            (_, true) => {
+                let overlay = Overlay { findings: &machine.check(&survey), rings: &[] };
+                report::svg::draw(&title, &survey, overlay, out)
+            }
+            _ => report::machine::describe(&title, &survey, out),
+        };
+    report::stream(output, show).map(|()| 0)
 }

@@ -1,10 +1,10 @@
 //! The text of `show`, and the words that its picture shares.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use topology::survey::{Device, Nic, NumaNode, Path, Placement, Survey};
 
-use super::{Page, count};
+use super::{Page, Stream, count, table_lines};
 
 pub(super) fn summary(survey: &Survey) -> String {
     let nodes = survey.nodes.iter().filter(|node| node.id.is_some()).count();
@@ -47,7 +47,9 @@ pub(super) fn ports(nic: &Nic) -> String {
 /// The terms in the matrix, with one for all `NV#`.
 pub(super) fn legend(survey: &Survey) -> Vec<(String, Path)> {
     let paths = survey.gpus.iter().flat_map(|gpu| gpu.to_gpus.iter().chain(&gpu.to_nics));
-    let terms = paths.filter(|&&path| path != Path::Itself).map(|&path| match path {
+    let mut distinct = BTreeSet::<&Path>::new();
+    distinct.extend(paths.filter(|&&path| path != Path::Itself));
+    let terms = distinct.into_iter().map(|&path| match path {
         Path::NvLink(_) => (Path::NvLink(1), "NV#".to_owned()),
         Path::Xgmi(_) => (Path::Xgmi(1), "XGMI#".to_owned()),
         _ => (path, path.to_string()),
@@ -55,7 +57,7 @@ pub(super) fn legend(survey: &Survey) -> Vec<(String, Path)> {
     terms.collect::<BTreeMap<_, _>>().into_iter().map(|(path, term)| (term, path)).collect()
 }
 
-pub(crate) fn describe(title: &str, survey: &Survey) -> String {
+pub(crate) fn describe(title: &str, survey: &Survey, out: &mut Stream<'_>) {
     let mut page = Page::default();
     page.line(&format!("{title}: {}", summary(survey)));
     let mut rows = Vec::new();
@@ -73,10 +75,15 @@ pub(crate) fn describe(title: &str, survey: &Survey) -> String {
     page.mig_instances(survey);
     if !survey.gpus.is_empty() {
         page.gap();
-        page.matrix(survey);
+        *out += &page.0;
+        table_lines("", matrix(survey)).for_each(|line| *out += &line);
+        page = Page("\n".to_owned());
+        let terms =
+            legend(survey).into_iter().map(|(term, path)| vec![term, path.meaning().into()]);
+        page.table("  ", &Vec::from_iter(terms));
     }
     page.assumed(&survey.assumed);
-    page.0
+    *out += &page.0;
 }
 
 fn add_rows(rows: &mut Vec<Vec<String>>, survey: &Survey, devices: &[Device], indent: &str) {
@@ -111,36 +118,31 @@ impl Page {
             self.table("   ", &rows);
         }
     }
+}
 
-    /// nvidia-smi's matrix without its NIC columns, which its NIC rows repeat.
-    fn matrix(&mut self, survey: &Survey) {
-        let gpus = &survey.gpus;
-        let mut header = vec![String::new()];
-        header.extend(gpus.iter().map(|gpu| gpu.name.clone()));
-        header.extend(["NUMA", "CPUs"].map(str::to_owned));
-        let mut rows = vec![header];
-        let node = |seat: Option<&Placement>| {
-            seat.and_then(|seat| seat.numa_node).map_or("-".to_owned(), |node| node.to_string())
-        };
-        for gpu in gpus {
-            let mut row = vec![gpu.name.clone()];
-            row.extend(gpu.to_gpus.iter().map(Path::to_string));
-            row.extend([node(Some(&gpu.seat)), gpu.cpus.clone().unwrap_or_default()]);
-            rows.push(row);
-        }
-        for (index, nic) in survey.nics.iter().enumerate() {
-            let mut row = vec![nic.name.clone()];
-            row.extend(gpus.iter().map(|gpu| gpu.to_nics[index].to_string()));
-            let down = (!nic.is_up()).then(|| "(down)".to_owned());
-            let through = nic.data_direct.map(|id| format!("(through {id})"));
-            let notes = Vec::from_iter(down.into_iter().chain(through));
-            row.extend([node(nic.seat.as_ref()), notes.join(" ")]);
-            rows.push(row);
-        }
-        self.table("", &rows);
-        self.gap();
-        let legend =
-            legend(survey).into_iter().map(|(term, path)| vec![term, path.meaning().to_owned()]);
-        self.table("  ", &legend.collect::<Vec<_>>());
-    }
+/// nvidia-smi's matrix without its NIC columns, which its NIC rows repeat.
+fn matrix(survey: &Survey) -> impl Iterator<Item = Vec<String>> + Clone {
+    let gpus = &survey.gpus;
+    let mut header = vec![String::new()];
+    header.extend(gpus.iter().map(|gpu| gpu.name.clone()));
+    header.extend(["NUMA", "CPUs"].map(str::to_owned));
+    let node = |seat: Option<&Placement>| {
+        seat.and_then(|seat| seat.numa_node).map_or("-".to_owned(), |node| node.to_string())
+    };
+    let of_gpus = gpus.iter().map(move |gpu| {
+        let mut row = vec![gpu.name.clone()];
+        row.extend(gpu.to_gpus.iter().map(Path::to_string));
+        row.extend([node(Some(&gpu.seat)), gpu.cpus.clone().unwrap_or_default()]);
+        row
+    });
+    let of_nics = survey.nics.iter().enumerate().map(move |(index, nic)| {
+        let mut row = vec![nic.name.clone()];
+        row.extend(gpus.iter().map(|gpu| gpu.to_nics[index].to_string()));
+        let down = (!nic.is_up()).then(|| "(down)".to_owned());
+        let through = nic.data_direct.map(|id| format!("(through {id})"));
+        let notes = Vec::from_iter(down.into_iter().chain(through));
+        row.extend([node(nic.seat.as_ref()), notes.join(" ")]);
+        row
+    });
+    [header].into_iter().chain(of_gpus).chain(of_nics)
 }

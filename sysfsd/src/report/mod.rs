@@ -6,7 +6,8 @@ pub(crate) mod graphs;
 pub(crate) mod machine;
 pub(crate) mod svg;
 
-use std::io::{ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::ops::AddAssign;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -14,17 +15,55 @@ use serde::Serialize;
 
 const WIDTH: usize = 100;
 
-/// A reader that has seen enough, such as `head`, is no failure.
-pub(crate) fn print(text: &str) -> Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
+/// Where a report goes as it is made, as a large machine's would not fit in memory. After a
+/// failure it takes nothing more.
+pub(crate) struct Stream<'a> {
+    out: &'a mut dyn Write,
+    status: io::Result<()>,
+}
+
+impl<'a> Stream<'a> {
+    fn new(out: &'a mut dyn Write) -> Self {
+        Self { out, status: Ok(()) }
+    }
+
+    pub(crate) fn json(&mut self, value: &impl Serialize) {
+        self.status = serde_json::to_writer_pretty(&mut self.out, value).map_err(Into::into);
+        *self += "\n";
+    }
+}
+
+impl AddAssign<&str> for Stream<'_> {
+    fn add_assign(&mut self, text: &str) {
+        if self.status.is_ok() {
+            self.status = self.out.write_all(text.as_bytes());
+        }
+    }
+}
+
+/// Replaces a file with what `make` writes, or with `-` prints that.
+pub(crate) fn stream(file: &Path, make: impl FnOnce(&mut Stream<'_>)) -> Result<()> {
+    let write = |out: &mut dyn Write| {
+        let mut stream = Stream::new(out);
+        make(&mut stream);
+        stream.status.and_then(|()| stream.out.flush())
+    };
+    if file != Path::new("-") {
+        return Ok(topology::save_with(file, write)?);
+    }
+    match write(&mut BufWriter::new(io::stdout().lock())) {
+        // A reader that has seen enough, such as `head`, is no failure.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }
 }
 
-/// Replaces a file, or with `-` prints.
+pub(crate) fn print(text: &str) -> Result<()> {
+    write(Path::new("-"), text)
+}
+
 pub(crate) fn write(file: &Path, text: &str) -> Result<()> {
-    if file == Path::new("-") { print(text) } else { Ok(topology::save(file, text.as_bytes())?) }
+    stream(file, |out| *out += text)
 }
 
 pub(crate) fn json(value: &impl Serialize) -> Result<String> {
@@ -37,6 +76,9 @@ fn printable(text: &str) -> String {
         c.is_control()
             || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
     };
+    if !text.contains(is_unfit) {
+        return text.to_owned();
+    }
     text.chars()
         .flat_map(|c| if is_unfit(c) { c.escape_default().collect() } else { vec![c] })
         .collect()
@@ -57,7 +99,7 @@ impl Page {
     }
 
     fn gap(&mut self) {
-        if !self.0.is_empty() && !self.0.ends_with("\n\n") {
+        if !matches!(&*self.0, "" | "\n") && !self.0.ends_with("\n\n") {
             self.0.push('\n');
         }
     }
@@ -75,25 +117,8 @@ impl Page {
         self.line(&line);
     }
 
-    /// Lines up the cells of each column.
     fn table(&mut self, indent: &str, rows: &[Vec<String>]) {
-        let rows: Vec<Vec<String>> =
-            rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
-        let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-        // A row's last cell may be as long as it likes.
-        let width = |column: usize| {
-            rows.iter()
-                .filter(|row| column + 1 < row.len())
-                .map(|row| row[column].chars().count())
-                .max()
-        };
-        let widths: Vec<usize> = (0..columns).map(|column| width(column).unwrap_or(0)).collect();
-        for row in &rows {
-            let cells = row.iter().zip(&widths).map(|(cell, &width)| {
-                format!("{cell}{}  ", " ".repeat(width.saturating_sub(cell.chars().count())))
-            });
-            self.line(&format!("{indent}{}", cells.collect::<String>()));
-        }
+        self.0.extend(table_lines(indent, rows.iter().cloned()));
     }
 
     fn assumed(&mut self, assumed: &[String]) {
@@ -103,4 +128,28 @@ impl Page {
             assumed.iter().for_each(|what| self.paragraph("  - ", what));
         }
     }
+}
+
+/// Lines up the cells of each column. The rows are made twice, and never all held.
+fn table_lines(
+    indent: &str,
+    rows: impl Iterator<Item = Vec<String>> + Clone,
+) -> impl Iterator<Item = String> {
+    let mut widths = Vec::new();
+    for row in rows.clone() {
+        // A row's last cell may be as long as it likes.
+        let cells = row.split_last().map_or(&[][..], |(_, others)| others);
+        widths.resize(widths.len().max(row.len()), 0);
+        for (width, cell) in widths.iter_mut().zip(cells) {
+            *width = printable(cell).chars().count().max(*width);
+        }
+    }
+    rows.map(move |row| {
+        let mut line = indent.to_owned();
+        for (cell, width) in row.iter().map(|cell| printable(cell)).zip(&widths) {
+            line += &cell;
+            line.extend(std::iter::repeat_n(' ', width.saturating_sub(cell.chars().count()) + 2));
+        }
+        line.trim_end().to_owned() + "\n"
+    })
 }

@@ -23,6 +23,7 @@ use crate::model::snapshot::{Facts, Snapshot};
 use crate::yaml::{self, Format};
 
 pub(crate) const FORMAT: Format = Format { name: "gpugate-snapshot", version: 3 };
+const MAX_LINES: usize = 2_000_000;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -189,8 +190,17 @@ impl<'de> Deserialize<'de> for Entry {
     }
 }
 
+/// Counting lines takes a moment, where parsing them takes long.
+fn check_lines(text: &str) -> Result<()> {
+    if text.lines().nth(MAX_LINES).is_some() {
+        bail!("the snapshot is past the limit of {MAX_LINES} lines, one for each attribute");
+    }
+    Ok(())
+}
+
 pub(crate) fn parse(text: &str) -> Result<Snapshot> {
-    let document = yaml::parse::<Document>(text);
+    check_lines(text)?;
+    let document = yaml::parse_within::<Document>(text, yaml::MAX_SNAPSHOT_NODES);
     if !document.as_ref().map_or_else(|_| text.contains("\nend: true"), |document| document.end) {
         let detail = document.err().map(|error| format!(" ({error})")).unwrap_or_default();
         bail!(
@@ -285,6 +295,7 @@ impl Snapshot {
         };
         let text = yaml::write(&document)?;
         input::check_size(text.len(), input::MAX_BYTES)?;
+        check_lines(&text)?;
         Ok(text)
     }
 

@@ -3,10 +3,12 @@
 mod overlay;
 
 use std::collections::BTreeMap;
+use std::io;
 
 use topology::survey::{Device, DeviceKind, NumaNode, Path, Survey};
 
 pub(crate) use self::overlay::Overlay;
+use super::Stream;
 use super::machine::{legend, link, node_title, ports, summary};
 use super::printable;
 
@@ -65,12 +67,12 @@ fn rows(devices: &[Device]) -> usize {
     devices.iter().map(|device| rows(&device.devices).max(1)).sum()
 }
 
-struct Canvas<'a> {
+struct Canvas<'a, 'b> {
     survey: &'a Survey,
     overlay: Overlay<'a>,
     /// The middle of each named device's row.
     rows: BTreeMap<String, usize>,
-    body: String,
+    body: &'a mut Stream<'b>,
     /// Where the endpoints' cards and the matrix start, and where all ends.
     cards: usize,
     matrix: usize,
@@ -79,13 +81,31 @@ struct Canvas<'a> {
     y: usize,
 }
 
-pub(crate) fn draw(title: &str, survey: &Survey, overlay: Overlay<'_>) -> String {
+pub(crate) fn draw(title: &str, survey: &Survey, overlay: Overlay<'_>, out: &mut Stream<'_>) {
+    // The size comes first in the file, and is known only once all has been drawn.
+    let [width, height] = draw_body(title, survey, overlay, &mut Stream::new(&mut io::sink()));
+    *out += &format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\" role=\"img\">\n\
+         <title>{}</title>\n<style>{STYLE}</style>\n<rect width=\"{width}\" height=\"{height}\" fill=\"#fff\"/>\n",
+        escape(title)
+    );
+    draw_body(title, survey, overlay, out);
+    *out += "</svg>\n";
+}
+
+/// Gives the picture's width and height.
+fn draw_body(
+    title: &str,
+    survey: &Survey,
+    overlay: Overlay<'_>,
+    body: &mut Stream<'_>,
+) -> [usize; 2] {
     let levels = survey.nodes.iter().map(|node| depth(&node.devices)).max().unwrap_or(0);
     let cards = 2 * MARGIN + levels * (WIRE + SWITCH_WIDTH) + WIRE;
     let matrix = cards + CARD_WIDTH + 16;
     let rings = matrix + survey.gpus.len() * CELL;
     let right = (rings + overlay.width() + 8).max(720);
-    let (rows, body) = Default::default();
+    let rows = BTreeMap::new();
     let mut canvas = Canvas { survey, overlay, rows, body, cards, matrix, right, y: 76 };
     canvas.text(MARGIN, 38, "title", &shorten(title, 60));
     canvas.text(MARGIN, 58, "muted", &shorten(&summary(survey), right / 7));
@@ -94,23 +114,17 @@ pub(crate) fn draw(title: &str, survey: &Survey, overlay: Overlay<'_>) -> String
     }
     canvas.rings(rings);
     canvas.footer();
-
-    let (width, height, body) = (right + MARGIN, canvas.y + MARGIN, canvas.body);
-    format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\" role=\"img\">\n\
-         <title>{}</title>\n<style>{STYLE}</style>\n<rect width=\"{width}\" height=\"{height}\" fill=\"#fff\"/>\n{body}</svg>\n",
-        escape(title)
-    )
+    [right + MARGIN, canvas.y + MARGIN]
 }
 
-impl Canvas<'_> {
+impl Canvas<'_, '_> {
     fn text(&mut self, x: usize, y: usize, class: &str, text: &str) {
-        self.body +=
+        *self.body +=
             &format!("<text x=\"{x}\" y=\"{y}\" class=\"{class}\">{}</text>\n", escape(text));
     }
 
     fn rect(&mut self, [x, y, width, height]: [usize; 4], fill: &str, stroke: &str) {
-        self.body += &format!(
+        *self.body += &format!(
             "<rect x=\"{x}\" y=\"{y}\" width=\"{width}\" height=\"{height}\" rx=\"6\" fill=\"{fill}\" stroke=\"{stroke}\"/>\n"
         );
     }
@@ -151,7 +165,7 @@ impl Canvas<'_> {
             // A line is as thick as its link is fast.
             let width = link_now.map_or(1.0, |link| 0.75 + link.gigabytes().sqrt() / 3.5);
             let colour = if is_degraded { RED } else { "#94a3b8" };
-            self.body += &format!(
+            *self.body += &format!(
                 "<path d=\"M{x} {y}V{middle}H{end}\" stroke=\"{colour}\" stroke-width=\"{width:.1}\"/>\n"
             );
             let label = link_now.map(|link| link.to_string()).unwrap_or_default();
@@ -162,7 +176,7 @@ impl Canvas<'_> {
                 &label,
             );
 
-            self.body += &format!(
+            *self.body += &format!(
                 "<g><title>{}</title>\n",
                 escape(&format!(
                     "{} {} [{}], {}",
@@ -183,10 +197,10 @@ impl Canvas<'_> {
                 middle,
             );
             self.rows.extend(device.names.iter().map(|name| (name.clone(), middle)));
-            self.body += "</g>\n";
+            *self.body += "</g>\n";
             if is_switch {
                 let out = end + SWITCH_WIDTH;
-                self.body += &format!(
+                *self.body += &format!(
                     "<path d=\"M{out} {middle}h12\" stroke=\"#94a3b8\" stroke-width=\"3\"/>\n"
                 );
                 self.branch(&device.devices, out + 12, middle);
@@ -241,11 +255,11 @@ impl Canvas<'_> {
             _ => return,
         };
         let is_down = nic.is_some_and(|nic| !nics[nic].is_up());
-        self.body += if is_down { "<g opacity=\"0.35\">\n" } else { "<g>\n" };
+        *self.body += if is_down { "<g opacity=\"0.35\">\n" } else { "<g>\n" };
         for (column, path) in paths.into_iter().enumerate() {
             self.cell(self.matrix + column * CELL, middle, path, &path.to_string());
         }
-        self.body += "</g>\n";
+        *self.body += "</g>\n";
     }
 
     fn cell(&mut self, x: usize, middle: usize, path: Path, term: &str) {

@@ -40,9 +40,9 @@ fn is_about(finding: &Finding, device: &Device) -> bool {
     })
 }
 
-impl Canvas<'_> {
+impl Canvas<'_, '_> {
     fn dot(&mut self, x: usize, y: usize, fill: &str, label: &str) {
-        self.body += &format!("<circle cx=\"{x}\" cy=\"{y}\" r=\"8\" fill=\"{fill}\"/>\n");
+        *self.body += &format!("<circle cx=\"{x}\" cy=\"{y}\" r=\"8\" fill=\"{fill}\"/>\n");
         self.text(x, y + 4, "cell mid light", label);
     }
 
@@ -100,12 +100,12 @@ impl Canvas<'_> {
             );
             let rows = || stops.iter().map(|stop| stop.0);
             let Some((top, bottom)) = rows().min().zip(rows().max()) else { continue };
-            self.body += &format!(
+            *self.body += &format!(
                 "<g><title>Ring {number}</title>\n<path d=\"M{x} {top}V{bottom}\" stroke=\"#94a3b8\" stroke-width=\"2\"/>\n"
             );
             self.text(x, 102, "small mid", &format!("R{number}"));
             stops.iter().for_each(|(y, fill, label)| self.dot(x, *y, fill, label));
-            self.body += "</g>\n";
+            *self.body += "</g>\n";
         }
         if !self.overlay.rings.is_empty() {
             self.y += 15;
