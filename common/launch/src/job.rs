@@ -13,7 +13,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::signalfd::SignalFd;
-use nix::unistd::{Pid, getpid};
+use nix::unistd::{Pid, getpid, setpgid};
 use rustix::process::{WaitOptions, wait};
 
 use crate::mounts;
@@ -114,7 +114,7 @@ impl Drop for Job {
     }
 }
 
-fn keep(sandbox: &impl Sandbox, mut command: Command, orders: PipeReader) -> Result<u8> {
+fn keep<S: Sandbox>(sandbox: &S, mut command: Command, orders: PipeReader) -> Result<u8> {
     prctl::set_child_subreaper(true)?;
     if sandbox.needs_mounts() {
         mounts::enter_private_namespace()?;
@@ -135,12 +135,26 @@ fn keep(sandbox: &impl Sandbox, mut command: Command, orders: PipeReader) -> Res
     }
     process::before_exec(&mut command, || Ok(prctl::set_pdeathsig(Signal::SIGKILL)?));
     match command.spawn() {
-        Ok(child) => watch(&name, Pid::from_raw(child.id().cast_signed()), orders),
+        Ok(child) => {
+            leave_process_group::<S>()?;
+            watch(&name, Pid::from_raw(child.id().cast_signed()), orders)
+        }
         Err(error) => {
             tracing::error!("cannot run {name}: {error}");
             Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
         }
     }
+}
+
+/// `timeout` kills its whole process group, and the keeper must outlive that to end what the
+/// command has started outside it. In a pid namespace the kernel does so.
+fn leave_process_group<S: Sandbox>() -> Result<()> {
+    if !S::PID_NAMESPACE {
+        // Or a line to the terminal, now from the background, could stop the keeper.
+        SigSet::from(Signal::SIGTTOU).thread_block()?;
+        setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+    }
+    Ok(())
 }
 
 fn watch(name: &str, command: Pid, mut orders: PipeReader) -> Result<u8> {

@@ -92,6 +92,18 @@ fn sigkill_of_the_command() {
 }
 
 #[test]
+fn sigkill_of_the_whole_process_group_as_by_timeout() {
+    leaves_nothing(|| {
+        let inner = "sh -c \"timeout 600 sh -c 'echo ready; sleep 600'; :\"";
+        let mut command = Running::start(&format!("exec sysfsd run hgx-h100 -- {inner}"));
+        command.await_output("ready");
+        command.signal_group("SIGKILL");
+        command.finish();
+        wait_until("the keeper has cleaned up", || leftovers().is_empty());
+    });
+}
+
+#[test]
 fn sigkill_of_the_supervisor() {
     for runner in RUNNERS {
         leaves_nothing(|| {
