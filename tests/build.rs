@@ -12,6 +12,7 @@ const PROGRAMS: &[(&str, &[&str])] = &[
     ("inject", &[]),
     ("killed", &[]),
     ("library", &["-libverbs"]),
+    ("limited", &[]),
     ("no_mseal", &[]),
     ("race", &[]),
     ("replace", &["-static"]),

@@ -14,10 +14,13 @@ pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root() && crate::mounts::may_mount()
 }
 
-/// Lets this process hold as many descriptors as its hard limit allows.
+/// Lets this process hold as many descriptors as its hard limit allows. With CAP_SYS_RESOURCE it
+/// also lifts a low one, as a job's `ulimit -n` is not meant for what serves all its processes.
 pub fn raise_file_limit() -> io::Result<()> {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
+    const AMPLE: u64 = 1 << 16;
+    let set = |maximum| setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let hard = getrlimit(Resource::Nofile).maximum;
+    Ok(set(hard.map(|hard| hard.max(AMPLE))).or_else(|_| set(hard))?)
 }
 
 /// Drops every capability but `wanted` for good, so that not even an exec brings them back.

@@ -40,7 +40,7 @@ pub unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_voi
         if request & 0xffff_ffff == verbs::IOCTL {
             sys::without_signals(|| verbs::call(fd, argument, &pages::ORDINARY))
         } else if nvidia::is_ioctl(request) {
-            sys::without_signals(|| nvidia::call(fd, request, argument))
+            nvidia::call(fd, request, argument)
         } else {
             sys::ioctl(fd, request, argument)
         }

@@ -29,11 +29,17 @@ pub(crate) unsafe fn call(fd: c_int, request: c_ulong, argument: usize) -> sys::
     // The count starts again after an exec, and thread ids are reused.
     let [seconds, nanoseconds] = sys::now();
     // SAFETY: the caller's promise. The kernel ignores the last three.
-    unsafe {
+    let call = || unsafe {
         sys::call(
             sys::IOCTL,
             [sys::descriptor(fd), request as usize, argument, serial, seconds, nanoseconds],
         )
+    };
+    // The driver may hold a call for good, so a signal must be able to end the process. If its
+    // handler has run instead, the call is made again, and the tag keeps it from running twice.
+    match sys::terminable(call) {
+        Err(sys::EINTR) => sys::without_signals(call),
+        result => result,
     }
 }
 

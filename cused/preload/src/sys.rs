@@ -31,6 +31,7 @@ numbers! {
     MUNMAP = 11, 215;
     NEWFSTATAT = 262, 79;
     OPENAT = 257, 56;
+    PRLIMIT = 302, 261;
     PWRITE = 18, 68;
     READ = 0, 63;
     READLINKAT = 267, 78;
@@ -43,8 +44,10 @@ numbers! {
 
 pub(crate) const AT_FDCWD: usize = (-100_isize).cast_unsigned();
 pub(crate) const EPERM: c_int = 1;
+pub(crate) const EINTR: c_int = 4;
 pub(crate) const EACCES: c_int = 13;
 pub(crate) const EFAULT: c_int = 14;
+pub(crate) const EFBIG: c_int = 27;
 pub(crate) const ENOSYS: c_int = 38;
 
 /// A call's result, or its errno.
@@ -132,10 +135,25 @@ pub(crate) unsafe fn ioctl(fd: c_int, request: c_ulong, argument: usize) -> Resu
 /// Holds signals during `work`. A trapped call can be interrupted, and the driver's own cannot, so
 /// its callers do not expect EINTR. It also keeps a handler from waiting for its own thread's lock.
 pub(crate) fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    holding(&[u64::MAX; 16], work)
+}
+
+/// The same, but SIGHUP, SIGINT, SIGQUIT and SIGTERM still arrive, and so can end the process.
+pub(crate) fn terminable<T>(work: impl FnOnce() -> T) -> T {
+    const HELD: SignalSet = {
+        let mut all = [u64::MAX; 16];
+        all[0] = !(0b111 | 1 << 14);
+        all
+    };
+    holding(&HELD, work)
+}
+
+fn holding<T>(signals: &SignalSet, work: impl FnOnce() -> T) -> T {
+    const SIG_BLOCK: c_int = 0;
     const SIG_SETMASK: c_int = 2;
     let mut old: SignalSet = [0; 16];
     // SAFETY: both sets are as large as glibc's.
-    unsafe { sigprocmask(SIG_SETMASK, &[u64::MAX; 16], &raw mut old) };
+    unsafe { sigprocmask(SIG_BLOCK, signals, &raw mut old) };
     let result = work();
     // SAFETY: as above.
     unsafe { sigprocmask(SIG_SETMASK, &raw const old, ptr::null_mut()) };

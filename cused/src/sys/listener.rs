@@ -16,6 +16,9 @@ const SYNC_WAKE_UP: u64 = 1;
 /// The preload puts this in the upper half of the first argument that `ioctl` does not use.
 const TAGGED: u64 = 0x6770_7567;
 
+/// In the same place, with an errno in the lower half: the preload has failed to seal this verb.
+const UNSEALED: u64 = 0x6770_7573;
+
 /// What tells a call that the kernel has restarted from a new one.
 #[derive(Clone, Copy)]
 pub(crate) struct Tag {
@@ -28,6 +31,12 @@ pub(crate) struct Tag {
 impl Tag {
     pub(crate) fn repeats(self, other: Self) -> bool {
         self.arguments == other.arguments
+    }
+
+    /// The caller's own word, which is good only for the log.
+    pub(crate) fn why_unsealed(self) -> Option<Errno> {
+        let errno = i32::try_from(self.arguments[0] & 0xfff).ok()?;
+        (self.arguments[0] >> 32 == UNSEALED).then(|| Errno::from_raw(errno))
     }
 
     /// Whether this call came shortly after the other, through the same listener.
@@ -145,8 +154,8 @@ impl Listener {
                     let [fd, number, argument, arguments @ ..] = raw.data.args;
                     let thread = Task(raw.pid.cast_signed());
                     let ioctl = Ioctl { number: number as u32, argument };
-                    let tag =
-                        (arguments[0] >> 32 == TAGGED).then_some(Tag { arguments, id: raw.id });
+                    let is_tagged = matches!(arguments[0] >> 32, TAGGED | UNSEALED);
+                    let tag = is_tagged.then_some(Tag { arguments, id: raw.id });
                     let call = Notification { id: raw.id, thread, fd: fd as RawFd, ioctl, tag };
                     return Ok(Some(Trapped::Ioctl(call)));
                 }

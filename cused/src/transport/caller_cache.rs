@@ -10,23 +10,31 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::os::fd::{OwnedFd, RawFd};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use capabilities::Decision;
 use nix::errno::Errno;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
-use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
+use rustix::process::{PidfdGetfdFlags, Resource, getrlimit, pidfd_getfd};
 use service::lock;
 
 use super::caller::Caller;
 use super::files::{Found, RealFiles};
 use crate::sys::fds::{errno, stat_at};
 
-/// For each listener. A caller takes up to four descriptors.
-const MAX_CALLERS: usize = 256;
+/// For each listener. A caller takes up to four descriptors, and requests need half of the limit.
+static MAX_CALLERS: LazyLock<usize> = LazyLock::new(|| {
+    let limit = getrlimit(Resource::Nofile).current.and_then(|limit| usize::try_from(limit).ok());
+    limit.map_or(usize::MAX, |limit| limit / 8).min(256)
+});
 /// A process with one thread is looked at again after this many requests.
 const RECHECK_AFTER: u32 = 256;
+
+/// Reads the limit on descriptors, which a confined worker no longer can.
+pub(crate) fn size_caller_caches() {
+    LazyLock::force(&MAX_CALLERS);
+}
 
 pub(crate) struct CachedCaller {
     caller: Caller,
@@ -150,7 +158,7 @@ impl CallerCache {
         let new = Arc::new(CachedCaller::look_up(caller)?);
         let mut all = lock(&self.0);
         all.retain(|_, cached| cached.is_alive());
-        if all.len() >= MAX_CALLERS {
+        if all.len() >= *MAX_CALLERS {
             all.clear();
         }
         all.insert(caller, new.clone());

@@ -10,7 +10,7 @@ mod notify;
 mod request;
 
 pub(crate) use self::caller::{Caller, has_thread_pidfds};
-pub(crate) use self::caller_cache::KnownSealed;
+pub(crate) use self::caller_cache::{KnownSealed, size_caller_caches};
 pub(crate) use self::files::{Opener, Opening, RealFiles, WHICH_OPEN, path_in_proc};
 pub(crate) use self::interface::{Refusal, Server, Transport};
 pub(crate) use self::notify::NotifyTransport;

@@ -72,5 +72,5 @@ typedef void scenario(char **arguments);
 scenario use_memory, fail_exports, register_dma_buf, export_foreign, hold_client, share, use_imex;
 scenario use_instance;
 scenario name_gpus, get_round, storm, hold_up, await_event, be_restored, pin_page, hand_over;
-scenario touch, churn, hoard, babble, abandon, hold_up_uvm;
+scenario touch, churn, hoard, babble, abandon, hold_up_uvm, terminate;
 scenario use_pageable, outrun;

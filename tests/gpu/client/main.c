@@ -11,7 +11,7 @@ static const struct {
 	{ "gpus", name_gpus }, { "round", get_round }, { "storm", storm }, { "slow", hold_up },
 	{ "event", await_event }, { "restored", be_restored }, { "pin", pin_page }, { "hand", hand_over },
 	{ "touch", touch }, { "churn", churn }, { "hoard", hoard }, { "babble", babble }, { "abandon", abandon },
-	{ "slow-uvm", hold_up_uvm }, { "pageable", use_pageable }, { "outrun", outrun },
+	{ "slow-uvm", hold_up_uvm }, { "terminate", terminate }, { "pageable", use_pageable }, { "outrun", outrun },
 };
 
 int main(int count, char **arguments)

@@ -83,6 +83,32 @@ void hold_up(char **arguments)
 	REQUIRE(waitpid(child, &status, 0) == child && !status);
 }
 
+/* terminate: sends SIGTERM to two processes whose calls the driver holds. One has a handler. */
+void terminate(char **arguments)
+{
+	struct session s = begin(0);
+	pid_t children[2];
+	char hold[32];
+	int status;
+
+	sprintf(hold, "hold %x", SLOW);
+	order(hold);
+	for (int i = 0; i < 2; i++) {
+		children[i] = fork();
+		if (!children[i]) {
+			if (i)
+				REQUIRE(!sigaction(SIGTERM, &(struct sigaction){ .sa_handler = count_signal }, NULL));
+			exit(control(&s, s.subdevice, SLOW, NULL, 0) != 0 || handled != 1);
+		}
+	}
+	while (gauge("held") < 2)
+		usleep(1000);
+	REQUIRE(!kill(children[1], SIGTERM) && !kill(children[0], SIGTERM));
+	REQUIRE(waitpid(children[0], &status, 0) == children[0] && WTERMSIG(status) == SIGTERM);
+	order("hold 0");
+	REQUIRE(waitpid(children[1], &status, 0) == children[1] && !status);
+}
+
 static int start_uvm(void)
 {
 	UVM_INITIALIZE_PARAMS request = { .rmStatus = -1 };

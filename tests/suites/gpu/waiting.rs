@@ -13,6 +13,15 @@ fn a_slow_ioctl_holds_up_no_other_and_runs_once_though_its_caller_is_stopped() {
 }
 
 #[test]
+fn sigterm_ends_a_process_in_a_held_call_or_runs_its_handler_and_the_call_once() {
+    for prefix in ["", LEASE] {
+        four_gpus();
+        quietly(&format!("{prefix} gpu-client terminate"));
+        assert_eq!(count("control 0x20800131"), 2, "{prefix}");
+    }
+}
+
+#[test]
 fn poll_waits_for_the_drivers_events() {
     four_gpus();
     for prefix in ["", LEASE, CUSE_ONLY] {

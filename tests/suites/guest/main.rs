@@ -7,6 +7,7 @@ mod cache;
 mod endings;
 mod fence;
 mod libraries;
+mod limits;
 mod live;
 mod nics;
 mod parity;

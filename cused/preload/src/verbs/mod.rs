@@ -11,6 +11,9 @@ use crate::{pages, sys};
 /// `RDMA_VERBS_IOCTL`.
 pub(crate) const IOCTL: c_ulong = 0xc018_1b01;
 
+/// In the upper half of the fourth argument, it tells the worker's log why a verb is not sealed.
+const UNSEALED: usize = 0x6770_7573 << 32;
+
 const ATTR_CORE_IN: u16 = 0;
 const ATTR_WRITE_CMD: u16 = 2;
 
@@ -46,12 +49,14 @@ struct Attribute {
 ///
 /// # Safety
 /// That of the ioctl. Signals must be held.
+#[allow(clippy::cast_possible_truncation, reason = "both architectures have 64 bits")]
 pub(crate) unsafe fn call(fd: c_int, address: usize, shelf: &pages::Shelf) -> sys::Result {
     let mut buffer = [Attribute::default(); MAX_ATTRIBUTES];
-    let mut failure = sys::EPERM;
+    let mut failure = None;
     if let Some((header, attributes)) = read(address, &mut buffer)
         && let Some(shape) = Shape::of(header, attributes)
-        && let Ok(Some(slot)) = pages::take(shelf, &shape).inspect_err(|&errno| failure = errno)
+        && let Ok(Some(slot)) =
+            pages::take(shelf, &shape).inspect_err(|&errno| failure = Some(errno))
     {
         let rest = attributes.iter().enumerate().filter(|(_, one)| !shape.seals(one));
         let copies = slot.end as *mut Attribute;
@@ -74,10 +79,12 @@ pub(crate) unsafe fn call(fd: c_int, address: usize, shelf: &pages::Shelf) -> sy
             result
         };
     }
-    // SAFETY: the caller's own call.
-    let result = unsafe { sys::ioctl(fd, IOCTL, address) };
+    let mark = failure.map_or(0, |errno| UNSEALED | errno.cast_unsigned() as usize);
+    // SAFETY: the caller's own call. The kernel ignores the last argument.
+    let result =
+        unsafe { sys::call(sys::IOCTL, [sys::descriptor(fd), IOCTL as usize, address, mark]) };
     // Why it could not be sealed says more than its denial.
-    result.map_err(|errno| if errno == sys::EPERM { failure } else { errno })
+    result.map_err(|errno| failure.filter(|_| errno == sys::EPERM).unwrap_or(errno))
 }
 
 const fn size_with(attributes: usize) -> usize {

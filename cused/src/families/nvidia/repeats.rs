@@ -25,7 +25,9 @@ impl Repeats {
         request: &Request<'_>,
         run: impl FnOnce() -> Result<Reply, Errno>,
     ) -> Result<Reply, Errno> {
-        let Some(tag) = request.tag() else { return run() };
+        // A verb's mark can linger in a register, and is the same for every call.
+        let tag = request.tag().filter(|tag| tag.why_unsealed().is_none());
+        let Some(tag) = tag else { return run() };
         let memo = self.memo(request, tag)?;
         let mut memo = lock(&memo);
         if let Some(reply) = *memo {

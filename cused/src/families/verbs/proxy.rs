@@ -13,7 +13,7 @@ use crate::families::family::{Entry, Fate, Needs, Proxy};
 use crate::lease::Lease;
 use crate::lease::window::FilterFacts;
 use crate::sys::mseal;
-use crate::transport::{Reply, Request};
+use crate::transport::{Reply, Request, Tag};
 
 pub(crate) struct VerbsProxy {
     policy: Policy,
@@ -46,9 +46,7 @@ impl Proxy for VerbsProxy {
                 (Fate::Denied(why.to_owned()), Reply::Fail(Errno::EPERM))
             }
             Verdict::Deny(denial) => {
-                let fate =
-                    if denial == Denial::Unsealable { Fate::DeniedQuietly } else { Fate::Denied };
-                (fate(denial.to_string()), Reply::Fail(Errno::from_raw(denial.errno())))
+                (explain(denial, request), Reply::Fail(Errno::from_raw(denial.errno())))
             }
         };
         let needs = if audits { least_capability(request) } else { &[] };
@@ -76,6 +74,24 @@ impl Proxy for VerbsProxy {
     fn record(&self, lease: &Lease, view: &Snapshot, manifest: &mut Manifest) -> Result<()> {
         manifest.nics = records::of_lease(lease, view)?;
         Ok(())
+    }
+}
+
+fn explain(denial: Denial, request: &Request<'_>) -> Fate {
+    match (denial, request.tag().and_then(Tag::why_unsealed)) {
+        (Denial::Unsealed { flaw: seals::NO_DESCRIPTOR, .. }, _) => {
+            Fate::Denied(seals::NO_DESCRIPTOR.to_owned())
+        }
+        (Denial::Unsealed { .. } | Denial::Unsealable, Some(errno)) => {
+            let cure = match errno {
+                Errno::EFBIG => "raise the program's `ulimit -f` to a page",
+                Errno::EMFILE => "raise the program's `ulimit -n`",
+                _ => "a sandbox of the program's own must allow memfd_create",
+            };
+            Fate::Denied(format!("the preload could not make a sealed page ({errno}); {cure}"))
+        }
+        (Denial::Unsealable, _) => Fate::DeniedQuietly(denial.to_string()),
+        _ => Fate::Denied(denial.to_string()),
     }
 }
 

@@ -11,6 +11,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, ensure};
 use capabilities::{Decision, Driver, Memory, Policy, Verdict};
 use launch::seccomp::{Action, Rule};
+use nix::errno::Errno;
 use rustix::fs::{MemfdFlags, OFlags, SealFlags, fcntl_get_seals, fstat, memfd_create};
 use rustix::thread::CapabilitySet;
 use service::lock;
@@ -19,6 +20,7 @@ use super::markers::Markers;
 use super::smaps::Mapping;
 use crate::families::family::Needs;
 use crate::lease::window;
+use crate::sys::fds::errno;
 use crate::transport::{Caller, KnownSealed, Request};
 
 /// What following a link in `/proc/PID/map_files` takes.
@@ -31,7 +33,12 @@ const NO_ACCESS: OFlags = OFlags::ACCMODE;
 /// As many mappings as the preload makes.
 const MAX_KNOWN: usize = 256;
 
-const CURE: &str = "or pass --allow-unsealed, with which a hostile program can race the filter";
+const CURE: &str = "or pass --allow-unsealed (for cused serve, set cused.allow_unsealed), with \
+    which a hostile program can race the filter";
+
+/// Stands for a flaw, where the worker could not look.
+pub(super) const NO_DESCRIPTOR: &str =
+    "the worker has run out of file descriptors; start cused under a higher `ulimit -Hn`";
 
 /// Fails unless seals can be checked here.
 pub(super) fn require_support() -> Result<()> {
@@ -96,7 +103,10 @@ impl Seals {
         is_fenced: bool,
     ) -> Result<(u64, u64), &'static str> {
         let smaps =
-            File::open(caller.0.path("smaps")).or(Err("the caller's mappings cannot be read"))?;
+            File::open(caller.0.path("smaps")).map_err(|error| match error.raw_os_error() {
+                Some(libc::EMFILE) => NO_DESCRIPTOR,
+                _ => "the caller's mappings cannot be read",
+            })?;
         // The kernel walks the page tables of each mapping that it prints, so ask for few at once.
         let mapping = Mapping::find(BufReader::with_capacity(2048, smaps), address)
             .ok_or("it is in no mapping")?;
@@ -116,9 +126,11 @@ impl Seals {
         // With a lease on the file, a plain open would wait for its holder.
         let seals = caller
             .follow(&format!("map_files/{start:x}-{end:x}"), NO_ACCESS | OFlags::NONBLOCK)
-            .ok()
-            .and_then(|memfd| fcntl_get_seals(memfd).ok())
-            .ok_or("the seals of its memfd cannot be read")?;
+            .and_then(|memfd| fcntl_get_seals(memfd).map_err(errno))
+            .map_err(|errno| match errno {
+                Errno::EMFILE => NO_DESCRIPTOR,
+                _ => "the seals of its memfd cannot be read",
+            })?;
         if !seals.contains(SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW) {
             return Err("its memfd is not sealed against writing and resizing");
         }
