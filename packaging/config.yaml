@@ -13,6 +13,9 @@ sysfsd:
   # Off by default.
   # metrics: 127.0.0.1:9410
 
+  # Any other Xid makes its GPU unhealthy.
+  # ignored_xids: [13, 31, 43, 45, 68, 109]
+
 cused:
   # Off by default.
   # metrics: 127.0.0.1:9411

@@ -84,7 +84,8 @@ impl fmt::Display for Denial {
                 "CUSE alone cannot carry it, and the container lacks gpugate's seccomp profile"
             }
             Self::NeedsDirect => {
-                "it is for pageable memory, by ATS or HMM, which needs --isolation direct"
+                "it is for pageable memory, by ATS or HMM, which needs --isolation direct \
+                 (in a configuration, `isolation: direct`)"
             }
             Self::Size => "its size is wrong",
             Self::Unreadable => "its memory cannot be read",

@@ -148,11 +148,13 @@ impl Store {
             Unlisted::Later if other < version => Ok(near),
             Unlisted::Later => bail!(
                 "{lack}, or an earlier one of its branch; {cure}, or pass \
-                 --allow-unlisted-driver to risk the table of {other}"
+                 --allow-unlisted-driver to risk the table of {other} \
+                 (for cused serve, set cused.allow_unlisted_driver)"
             ),
             Unlisted::Refused => bail!(
                 "{lack}, and a listed driver is required; {cure}, or use \
-                 --allow-unlisted-driver instead to risk the table of {other}"
+                 --allow-unlisted-driver instead to risk the table of {other} \
+                 (for cused serve, cused.allow_unlisted_driver in place of cused.require_listed_driver)"
             ),
         }
     }

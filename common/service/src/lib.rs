@@ -11,6 +11,7 @@ mod name;
 pub mod records;
 pub mod systemd;
 pub mod wire;
+pub mod xids;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

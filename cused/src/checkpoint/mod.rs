@@ -15,5 +15,5 @@ mod save;
 pub(crate) use self::criu::Images;
 pub(crate) use self::manifest::manifest_of;
 pub(crate) use self::restore::{Offer, Plan, RestoreOptions};
-pub(crate) use self::running::publish;
+pub(crate) use self::running::{publish, running_jobs};
 pub(crate) use self::save::{SaveOptions, save};

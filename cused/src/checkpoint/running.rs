@@ -28,6 +28,26 @@ fn pid_namespace(process: Task) -> Option<String> {
     process.link("ns/pid")
 }
 
+fn own_pid_namespace() -> Option<String> {
+    pid_namespace(Task(std::process::id().cast_signed()))
+}
+
+/// The text of the manifest that a process holds, if it is a `cused run`.
+fn published(process: Task) -> Option<String> {
+    // Anyone can name a memfd so, and a job's root is root too.
+    let is_ours = pid_namespace(process) == own_pid_namespace()
+        && process.path("").metadata().is_ok_and(|dir| dir.uid() == 0);
+    let link = format!("/memfd:{MANIFEST} (deleted)");
+    let (fd, _) = is_ours.then(|| files(process))?.find(|file| file.1 == link)?;
+    Some(process.text(&format!("fd/{fd}")))
+}
+
+/// Each `cused run` that this process can see, with its manifest.
+pub(crate) fn running_jobs() -> Vec<(Task, Manifest)> {
+    let named = Task::all().filter(|process| process.text("comm") == "cused\n");
+    named.filter_map(|it| Some((it, Manifest::from_json(&published(it)?).ok()?))).collect()
+}
+
 pub(super) struct Running {
     pub(super) manifest: Manifest,
     pub(super) keeper: Task,
@@ -38,21 +58,13 @@ pub(super) struct Running {
 impl Running {
     /// The lease of a `cused run`, or of any process of its job.
     pub(super) fn find(pid: i32) -> Result<Self> {
-        let own = pid_namespace(Task(std::process::id().cast_signed()));
-        // Anyone can name a memfd so, and a job's root is root too.
-        let is_ours = |&process: &Task| {
-            pid_namespace(process) == own
-                && process.path("").metadata().is_ok_and(|dir| dir.uid() == 0)
-        };
-        let link = format!("/memfd:{MANIFEST} (deleted)");
-        let mut ancestors =
-            std::iter::successors(Some(Task(pid)), |process| process.parent()).filter(is_ours);
-        let found = ancestors
-            .find_map(|process| Some((process, files(process).find(|file| file.1 == link)?.0)));
-        let Some((supervisor, fd)) = found else {
+        let own = own_pid_namespace();
+        let mut ancestors = std::iter::successors(Some(Task(pid)), |process| process.parent());
+        let found = ancestors.find_map(|process| Some((process, published(process)?)));
+        let Some((supervisor, text)) = found else {
             bail!("process {pid} is neither a `cused run` nor part of its job");
         };
-        let manifest = Manifest::from_json(&supervisor.text(&format!("fd/{fd}")))?;
+        let manifest = Manifest::from_json(&text)?;
         let keeper = Task::all()
             .find(|&child| child.parent() == Some(supervisor) && pid_namespace(child) != own);
         let keeper = keeper

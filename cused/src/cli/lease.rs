@@ -5,6 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 use capabilities::{Capabilities, Isolation};
 use clap::{ArgGroup, Args, Subcommand};
+use launch::procfs::Task;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use service::config::ConfigOption;
@@ -12,6 +13,9 @@ use service::control::cused::{
     Lease, LeaseOptions, LeaseReply, LeaseRequest, NewLease, SOCKET, State,
 };
 use service::{Name, control};
+use topology::remap::Manifest;
+
+use crate::checkpoint;
 
 #[derive(Subcommand)]
 pub(crate) enum Action {
@@ -47,7 +51,7 @@ pub(crate) enum Action {
         #[command(flatten)]
         options: Options,
     },
-    /// List the leases of `cused serve`
+    /// List the leases of `cused serve`; without --json, also the jobs of `cused run`
     List(Options),
     /// Show one of them
     Show {
@@ -131,9 +135,12 @@ pub(crate) fn run(action: Action) -> Result<u8> {
                 vec![reply.lease.cdi_device.clone()]
             })
         }
-        Action::List(options) => {
-            options.print(&LeaseRequest::List {}, |all: &Vec<LeaseReply>| table(all))
-        }
+        Action::List(options) => options.print(&LeaseRequest::List {}, |all: &Vec<LeaseReply>| {
+            for LeaseReply { lease, faults, .. } in all {
+                faults.iter().for_each(|it| tracing::warn!("{}: {}", lease.name, it.cause));
+            }
+            table(all, &checkpoint::running_jobs())
+        }),
         Action::Show { name, options } => options.print(&LeaseRequest::Show { name }, details),
         Action::Remove { mut names, all, force, config } => {
             if all {
@@ -167,7 +174,7 @@ fn warn(reply: &LeaseReply) {
     reply.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 }
 
-fn table(leases: &[LeaseReply]) -> Vec<String> {
+fn table(leases: &[LeaseReply], jobs: &[(Task, Manifest)]) -> Vec<String> {
     let row = |LeaseReply { lease, .. }: &LeaseReply| {
         let (name, running) = (lease.name.to_string(), lease.containers.len().to_string());
         [
@@ -179,8 +186,14 @@ fn table(leases: &[LeaseReply]) -> Vec<String> {
             lease.capabilities.clone(),
         ]
     };
+    let job = |(supervisor, Manifest { gpus, nics, capabilities, .. }): &(Task, Manifest)| {
+        let (gpus, nics) = (gpus.iter().map(|it| it.bus_id), nics.iter().map(|it| &it.ibdev));
+        let name = format!("(cused run, pid {})", supervisor.0);
+        [name, "-".to_owned(), "-".to_owned(), plain(gpus), plain(nics), plain(capabilities)]
+    };
     let head = ["NAME", "STATE", "CONTAINERS", "GPUS", "NICS", "CAPABILITIES"].map(String::from);
-    let rows: Vec<_> = [head].into_iter().chain(leases.iter().map(row)).collect();
+    let rows: Vec<_> =
+        [head].into_iter().chain(leases.iter().map(row)).chain(jobs.iter().map(job)).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0) + 2;
     let line = |row: &[String; 6]| -> String {
         row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column))).collect()
@@ -208,5 +221,6 @@ fn details(reply: &LeaseReply) -> Vec<String> {
         ("labels", plain(lease.labels.iter().map(|(key, value)| format!("{key}={value}")))),
     ];
     warn(reply);
-    fields.iter().map(|(name, value)| format!("{name:14}{value}")).collect()
+    let faults = reply.faults.iter().map(|fault| ("fault", plain([&fault.cause])));
+    fields.into_iter().chain(faults).map(|(name, value)| format!("{name:14}{value}")).collect()
 }

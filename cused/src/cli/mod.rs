@@ -13,7 +13,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::checkpoint::{self, SaveOptions};
-use crate::families::{TableOptions, verbs};
+#[cfg(feature = "bench")]
+use crate::families::TableOptions;
+use crate::families::verbs;
 use crate::run::{self, RunOptions};
 use crate::{daemon, worker};
 
@@ -36,8 +38,8 @@ enum Action {
     /// Manage those leases, or save and restore one of `cused run`. Needs root.
     #[command(subcommand)]
     Lease(LeaseAction),
-    /// Say what this host lacks, and what is lost without it
-    Doctor(TableOptions),
+    /// Say what this host lacks, and what is lost without it. Where the services are set up, also start a container
+    Doctor(doctor::Options),
     /// Make the table for an NVIDIA driver from its source, which --fetch downloads, and list what has changed
     NvidiaTable(nvidia_table::Options),
     /// The CDI hook, which takes a container's state from standard input
@@ -54,6 +56,9 @@ enum Action {
     /// A worker's own process for opening NICs
     #[command(hide = true, name = verbs::OPENER_COMMAND, alias = "porter")]
     DeviceOpener,
+    /// The daemon's own process for giving a container a new view
+    #[command(hide = true, name = daemon::REMOUNT_COMMAND)]
+    Remount,
     /// Run a command under a worker whose devices are ordinary ones
     #[cfg(feature = "bench")]
     #[command(hide = true)]
@@ -93,7 +98,8 @@ pub fn main() -> ExitCode {
         Action::Hook { socket, wants } => daemon::hook(&socket, wants.as_deref()),
         Action::Worker => worker::serve_as_worker(),
         Action::DeviceOpener => verbs::serve_as_opener(),
-        Action::Doctor(tables) => Ok(doctor::examine(&tables)),
+        Action::Remount => daemon::remount(),
+        Action::Doctor(options) => doctor::run(&options),
         Action::NvidiaTable(options) => nvidia_table::make(&options),
         #[cfg(feature = "bench")]
         Action::BenchStub { tables, driver, command } => {

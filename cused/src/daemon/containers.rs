@@ -190,7 +190,7 @@ fn share_worker(leases: &Leases<'_>, changes: &mut Changes, parts: &Granted) -> 
     let (leader, _) = parts.first().context("they are gone")?;
     let mut whole = Record::default();
     for (name, part) in parts {
-        ensure!(part.running().is_empty(), "another container runs on {name}");
+        ensure!(part.running().len() == part.stranded().len(), "another container runs on {name}");
         if let Some((path, _)) =
             part.nodes.iter().find(|it| whole.nodes.iter().any(|own| own.0 == it.0))
         {
@@ -199,12 +199,14 @@ fn share_worker(leases: &Leases<'_>, changes: &mut Changes, parts: &Granted) -> 
         whole.absorb(part)?;
     }
     parts.iter().flat_map(|part| &part.1.worker).try_for_each(Process::kill)?;
-    let (worker, _) =
-        leases.start(changes, leader, &whole, Numbering::Kept(whole.nodes.clone()))?;
+    let mut worker = leases.start(changes, leader, &whole, Numbering::Kept(whole.nodes.clone()))?;
+    leases.serve_view(leader, &mut worker)?;
     for (name, part) in parts {
         let record = Record {
             granted: worker.report.granted.clone(),
             worker: Some(worker.process.clone()),
+            helpers: if name == leader { worker.helpers() } else { Vec::new() },
+            is_joined: true,
             joined_to: Some(leader.clone()).filter(|leader| leader != name),
             trapped: Mask::of_ioctls(&worker.report.container.trapped),
             ..part.clone()

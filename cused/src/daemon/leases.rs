@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::Child;
 use std::sync::Mutex;
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use capabilities::{Capabilities, Capability};
+use launch::mounts::is_mount_point;
 use serde::de::DeserializeOwned;
 use service::config::Config;
 use service::control::cused::{LeaseOptions, LeaseReply, NewLease};
@@ -19,6 +19,7 @@ use service::records::{self, Records};
 use service::{Name, lock};
 use topology::Selection;
 
+use super::health::Findings;
 use super::process::Process;
 use super::profile_file::ProfileFile;
 use super::record::Record;
@@ -36,8 +37,6 @@ const MAX_DEVICES: usize = 1024;
 #[derive(Default)]
 pub(super) struct Changes {
     pub(super) children: Vec<Child>,
-    /// The closed leases that have failed to open: when, and why.
-    pub(super) failures: BTreeMap<Name, (Instant, String)>,
 }
 
 pub(super) struct Leases<'a> {
@@ -48,6 +47,8 @@ pub(super) struct Leases<'a> {
     /// Held only briefly, and after `changes`.
     pub(super) table: Mutex<BTreeMap<Name, Record>>,
     pub(super) changes: Mutex<Changes>,
+    /// Held only briefly, and last.
+    pub(super) findings: Mutex<Findings>,
     /// Held after `changes` and before `table`.
     profile: Mutex<ProfileFile<'a>>,
 }
@@ -73,6 +74,7 @@ impl<'a> Leases<'a> {
             records,
             table,
             changes: Mutex::default(),
+            findings: Mutex::default(),
             profile: Mutex::new(profile),
         };
         lock(&leases.profile).write(|| leases.trapped())?;
@@ -94,7 +96,14 @@ impl<'a> Leases<'a> {
     }
 
     pub(super) fn list(&self) -> Vec<LeaseReply> {
-        lock(&self.table).iter().map(|(name, record)| record.describe(name)).collect()
+        let all = lock(&self.table).clone();
+        let findings = lock(&self.findings).clone();
+        all.iter().map(|(name, record)| findings.describe(self.config, name, record)).collect()
+    }
+
+    pub(super) fn show(&self, name: &Name) -> Result<LeaseReply> {
+        let (record, findings) = (self.get(name)?, lock(&self.findings).clone());
+        Ok(findings.describe(self.config, name, &record))
     }
 
     pub(super) fn get(&self, name: &Name) -> Result<Record> {
@@ -147,43 +156,42 @@ impl<'a> Leases<'a> {
             let _ = self.records.remove(&name).and_then(|()| self.clear(&name));
             return Err(error);
         }
-        let reply = self.get(&name)?.describe(&name);
+        let reply = self.show(&name)?;
         let lease = &reply.lease;
         let devices = [&lease.gpus[..], &lease.nics].concat().join(", ");
         tracing::info!("lease {name}: created, with {devices} and {}", lease.capabilities);
         Ok(reply)
     }
 
-    /// Gives a lease a worker of its own, new nodes, and all that names them.
-    pub(super) fn open(
-        &self,
-        changes: &mut Changes,
-        name: &Name,
-        mut record: Record,
-    ) -> Result<()> {
-        let taken: Vec<u32> =
-            lock(&self.table).values().flat_map(|it| &it.nodes).map(|node| node.1.minor).collect();
-        // With nvidiactl and nvidia-uvm.
-        let count = u32::try_from(record.gpus.len() + record.nics.len() + 2)?;
-        let first = workers::take_minors(self.config, count, |minor| taken.contains(&minor))?;
-        let (worker, view) = self.start(changes, name, &record, Numbering::From(first))?;
+    /// Gives a lease a worker of its own, nodes, and all that names them.
+    pub(super) fn open(&self, changes: &mut Changes, name: &Name, record: Record) -> Result<()> {
+        let (mut worker, has_old_nodes) = self.start_numbered(changes, name, &record)?;
+        // A runtime may be binding the view and the nodes at this moment.
+        let edits = if has_old_nodes && !record.is_joined && self.has_files(name, &record) {
+            record.edits.clone()
+        } else {
+            let view = self.serve_view(name, &mut worker)?;
+            edits::make(self.config, name, &worker.report.container, view.edits)?
+        };
         let (report, spec) = (&worker.report, &worker.report.container);
         let own = spec.nodes.iter().filter(|node| node.access == Access::Cuse);
-        record = Record {
+        let mut record = Record {
             gpus: spec.gpus.iter().map(|gpu| gpu.bus_id.clone()).collect(),
             mig_instances: spec.mig_instances.clone(),
             nics: report.nics.iter().map(|nic| nic.name().to_owned()).collect(),
             nic_identities: report.nics.clone(),
             granted: report.granted.clone(),
             worker: Some(worker.process.clone()),
+            helpers: worker.helpers(),
             joined_to: None,
+            is_joined: false,
             nodes: own.map(|node| (node.path.clone(), node.number)).collect(),
             trapped: Mask::of_ioctls(&spec.trapped),
-            edits: edits::make(self.config, name, spec, view.edits)?,
-            containers: Vec::new(),
-            bundles: BTreeMap::new(),
+            edits,
             ..record
         };
+        record.containers.retain(|container| container.1.is_alive());
+        record.stranded = record.containers.iter().map(|container| container.1.clone()).collect();
         let described = edits::with_driver_files(self.config, vec![record.describe(name)]);
         let warnings = described.iter().flat_map(|lease| &lease.warnings);
         warnings.for_each(|warning| tracing::warn!("lease {name}: {warning}"));
@@ -192,14 +200,45 @@ impl<'a> Leases<'a> {
         worker.go()
     }
 
-    /// A worker and a view for what `record` holds.
+    fn has_files(&self, name: &Name, record: &Record) -> bool {
+        is_mount_point(&self.view_dir(name))
+            && record.edits.nodes.iter().all(|node| node.host_path.exists())
+    }
+
+    pub(super) fn view_dir(&self, name: &Name) -> PathBuf {
+        self.config.run_dir.join("views").join(name.as_str())
+    }
+
+    /// An engine restarts a container with the numbers that it has, so a lease keeps its own where
+    /// it can. Also says whether it has.
+    fn start_numbered(
+        &self,
+        changes: &mut Changes,
+        name: &Name,
+        record: &Record,
+    ) -> Result<(Starting, bool)> {
+        if record.worker.as_ref().is_some_and(Process::is_of_this_boot) {
+            match self.start(changes, name, record, Numbering::Kept(record.nodes.clone())) {
+                Ok(worker) => return Ok((worker, true)),
+                Err(error) => tracing::debug!("lease {name}: cannot keep its nodes: {error:#}"),
+            }
+        }
+        let taken: Vec<u32> =
+            lock(&self.table).values().flat_map(|it| &it.nodes).map(|node| node.1.minor).collect();
+        // With nvidiactl and nvidia-uvm.
+        let count = u32::try_from(record.gpus.len() + record.nics.len() + 2)?;
+        let first = workers::take_minors(self.config, count, |minor| taken.contains(&minor))?;
+        Ok((self.start(changes, name, record, Numbering::From(first))?, false))
+    }
+
+    /// A worker for what `record` holds.
     pub(super) fn start(
         &self,
         changes: &mut Changes,
         name: &Name,
         record: &Record,
         numbering: Numbering,
-    ) -> Result<(Starting, View)> {
+    ) -> Result<Starting> {
         self.check_capabilities(record)?;
         let order = Order {
             name: name.clone(),
@@ -213,13 +252,20 @@ impl<'a> Leases<'a> {
             tables: TableOptions::of(self.config),
             numbering,
         };
-        let mut worker = Starting::new(self.config, &order, &mut changes.children)?;
+        let worker = Starting::new(self.config, &order, &mut changes.children)?;
         // The worker may have read a table that the last sweep did not see.
         self.refresh_profile();
+        Ok(worker)
+    }
+
+    /// Has sysfsd mount what the worker has captured.
+    pub(super) fn serve_view(&self, name: &Name, worker: &mut Starting) -> Result<View> {
         let snapshot = std::mem::take(&mut worker.report.snapshot);
         let request =
             sysfsd::ViewRequest::Serve { name: name.clone(), snapshot, labels: view_labels() };
-        Ok((worker, self.ask_sysfsd(&request)?))
+        let view = self.ask_sysfsd(&request)?;
+        lock(&self.findings).sysfsd = None;
+        Ok(view)
     }
 
     fn check_capabilities(&self, record: &Record) -> Result<()> {

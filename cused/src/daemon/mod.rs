@@ -5,19 +5,23 @@ mod cdi;
 mod cgroups;
 mod containers;
 mod edits;
+mod health;
 mod hook;
 mod leases;
+mod metrics;
 mod oci;
 mod offers;
 mod prepare;
 mod process;
 mod profile_file;
 mod record;
+mod remount;
+mod repair;
 mod sweep;
 mod user_namespace;
+mod watch;
 mod workers;
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use anyhow::{Result, ensure};
@@ -25,8 +29,7 @@ use rustix::thread::CapabilitySet as Set;
 use serde_json::to_value;
 use service::config::ServeOptions;
 use service::control::ErrorCode;
-use service::control::cused::{LeaseRequest, SOCKET, State};
-use service::metrics::{self, Family, Value};
+use service::control::cused::{LeaseRequest, SOCKET};
 use service::systemd::{self, Inherited};
 use service::{control, lock};
 
@@ -36,12 +39,12 @@ use self::leases::Leases;
 use self::offers::Offers;
 use self::profile_file::ProfileFile;
 pub(crate) use self::profile_file::make_profile;
+pub(crate) use self::remount::{COMMAND as REMOUNT_COMMAND, serve as remount};
 use crate::seccomp;
-use crate::worker::{Counts, WorkerRequest};
 
 /// The daemon's own, and those that workers and device openers keep or need in order to give up
 /// the rest.
-const CAPABILITIES: [Set; 10] = [
+const CAPABILITIES: [Set; 11] = [
     Set::CHECKPOINT_RESTORE,
     Set::DAC_OVERRIDE,
     Set::DAC_READ_SEARCH,
@@ -51,6 +54,7 @@ const CAPABILITIES: [Set; 10] = [
     Set::SETPCAP,
     Set::SETUID,
     Set::SYS_ADMIN,
+    Set::SYS_CHROOT,
     Set::SYS_PTRACE,
 ];
 
@@ -64,7 +68,7 @@ pub(crate) fn serve(options: &ServeOptions) -> Result<u8> {
     let mut inherited = Inherited::start("cused", &config.run_dir)?;
     let requests = inherited.listen(&config.run_dir.join(SOCKET))?;
     let listeners = inherited.listen(&config.run_dir.join(seccomp::SOCKET))?;
-    let scrapes = metrics::listen(config.cused.metrics);
+    let scrapes = service::metrics::listen(config.cused.metrics);
     service::confine(Set::from_iter(CAPABILITIES))?;
     let leases = &Leases::recover(config, profile)?;
     let mut offers = Offers::default();
@@ -83,9 +87,10 @@ pub(crate) fn serve(options: &ServeOptions) -> Result<u8> {
                 }
             })
         });
+        scope.spawn(|| watch::watch(leases));
         scope.spawn(|| sweep::sweep(leases, offers));
         if let Some(listener) = &scrapes {
-            scope.spawn(|| metrics::serve(listener, || gather(leases)));
+            scope.spawn(|| service::metrics::serve(listener, || metrics::gather(leases)));
         }
         systemd::keep_watch(|| drop(lock(&leases.table)))
     })
@@ -97,7 +102,7 @@ fn answer(request: LeaseRequest, leases: &Leases<'_>) -> Result<serde_json::Valu
         LeaseRequest::Create(new) => one(leases.create(new, &Default::default())?),
         LeaseRequest::CreateWith { lease, options } => one(leases.create(lease, &options)?),
         LeaseRequest::List {} => to_value(edits::with_driver_files(leases.config, leases.list())),
-        LeaseRequest::Show { name } => one(leases.get(&name)?.describe(&name)),
+        LeaseRequest::Show { name } => one(leases.show(&name)?),
         LeaseRequest::Remove { name, force } => {
             to_value(leases.remove(&mut lock(&leases.changes), &name, force)?)
         }
@@ -105,6 +110,7 @@ fn answer(request: LeaseRequest, leases: &Leases<'_>) -> Result<serde_json::Valu
             to_value(containers::join(leases, &Bundle::read(&bundle)?)?)
         }
         LeaseRequest::Start { bundle, container, pid } => {
+            repair::before_start(leases, &bundle)?;
             to_value(containers::start(leases, &bundle::State { id: container, pid, bundle })?)
         }
         LeaseRequest::Prepare { bundle, owner_pid } => {
@@ -116,42 +122,4 @@ fn answer(request: LeaseRequest, leases: &Leases<'_>) -> Result<serde_json::Valu
         }
         other => return Err(ErrorCode::BadRequest.error(format!("{other:?} is not served"))),
     }?)
-}
-
-fn gather(leases: &Leases<'_>) -> Vec<Family> {
-    let all = Vec::from_iter(leases.list().into_iter().map(|reply| reply.lease));
-    let states = [(State::Open, "open"), (State::Closed, "closed")].map(|(state, label)| {
-        let count = all.iter().filter(|lease| lease.state == state).count();
-        (vec![("state", label.to_owned())], Value::Gauge(count))
-    });
-    let (mut verdicts, mut latencies) = (Vec::new(), Vec::new());
-    for lease in all.iter().filter(|lease| lease.state == State::Open && lease.joined_to.is_none())
-    {
-        let socket = workers::socket(leases.config, &lease.name);
-        let Ok(counts) = control::call::<Counts>(&socket, &WorkerRequest::Counts) else {
-            continue;
-        };
-        let name = ("lease", lease.name.to_string());
-        let each = [
-            ("denied", counts.denied),
-            ("in-caller", counts.in_caller),
-            ("forwarded", counts.forwarded),
-        ];
-        verdicts.extend(each.map(|(verdict, count)| {
-            (
-                vec![name.clone(), ("verdict", verdict.to_owned())],
-                Value::Counter(count.load(Relaxed)),
-            )
-        }));
-        latencies.push((vec![name], counts.latency.value()));
-    }
-    vec![
-        Family { name: "gpugate_leases", help: "Leases, by state.", values: states.into() },
-        Family { name: "gpugate_requests", help: "Requests, by verdict.", values: verdicts },
-        Family {
-            name: "gpugate_request_seconds",
-            help: "Time in the worker, with the driver's for a forwarded request.",
-            values: latencies,
-        },
-    ]
 }

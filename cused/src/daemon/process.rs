@@ -20,6 +20,10 @@ pub(super) struct Process {
     boot: String,
 }
 
+fn boot() -> Option<String> {
+    Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
+}
+
 fn ends_within(pidfd: &OwnedFd, seconds: i64) -> bool {
     let timeout = Timespec { tv_sec: seconds, tv_nsec: 0 };
     let wait = || poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&timeout));
@@ -30,8 +34,7 @@ impl Process {
     /// The one that has this pid now.
     pub(super) fn find(pid: i32) -> Option<Self> {
         let started = Task(pid).started()?;
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
-        Some(Self { pid, started, boot: boot.trim().to_owned() })
+        Some(Self { pid, started, boot: boot()? })
     }
 
     fn open(&self) -> Option<OwnedFd> {
@@ -43,6 +46,15 @@ impl Process {
 
     pub(super) fn is_alive(&self) -> bool {
         self.open().is_some_and(|pidfd| !ends_within(&pidfd, 0))
+    }
+
+    /// A tracer's stops do not count, as `strace` makes one at each call.
+    pub(super) fn is_stopped(&self) -> bool {
+        Task(self.pid).state() == Some('T')
+    }
+
+    pub(super) fn is_of_this_boot(&self) -> bool {
+        boot().as_ref() == Some(&self.boot)
     }
 
     /// Returns once its files are closed.

@@ -14,6 +14,7 @@ use topology::{DeviceNumber, NicIdentity};
 
 use super::cdi;
 use super::process::Process;
+use crate::families::HelperOrder;
 use crate::seccomp::Mask;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -45,7 +46,13 @@ pub(super) struct Record {
     // The other fields are of the lease's latest worker.
     pub(super) granted: String,
     pub(super) worker: Option<Process>,
+    /// This key, `is_joined` and `stranded` are new in version 2.
+    #[serde(default)]
+    pub(super) helpers: Vec<Helper>,
     pub(super) joined_to: Option<Name>,
+    /// Whether the worker serves other leases too. The view of the first is then of them all.
+    #[serde(default)]
+    pub(super) is_joined: bool,
     /// The lease's own CUSE nodes, by their paths below `/dev`.
     pub(super) nodes: Vec<(String, DeviceNumber)>,
     pub(super) trapped: Vec<Mask>,
@@ -56,6 +63,16 @@ pub(super) struct Record {
     /// Their bundles, by id, as crun names none for an exec. This key is new in version 2.
     #[serde(default)]
     pub(super) bundles: BTreeMap<String, PathBuf>,
+    /// The first processes of the containers whose listeners ended with an earlier worker.
+    #[serde(default)]
+    pub(super) stranded: Vec<Process>,
+}
+
+/// A process that serves a worker, and how to start another in its place.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Helper {
+    pub(super) process: Process,
+    pub(super) order: HelperOrder,
 }
 
 impl records::Record for Record {
@@ -112,6 +129,12 @@ impl Record {
     pub(super) fn running(&self) -> Vec<String> {
         let running = self.containers.iter().filter(|container| container.1.is_alive());
         running.map(|container| container.0.clone()).collect()
+    }
+
+    /// The ids of those that have lost their devices.
+    pub(super) fn stranded(&self) -> Vec<&str> {
+        let stranded = self.containers.iter().filter(|it| self.stranded.contains(&it.1));
+        stranded.filter(|it| it.1.is_alive()).map(|it| it.0.as_str()).collect()
     }
 
     pub(super) fn describe(&self, name: &Name) -> LeaseReply {

@@ -13,6 +13,8 @@ use service::{Name, records, systemd, wire};
 
 use super::cgroups;
 use super::process::Process;
+use super::record::Helper;
+use crate::families::HelperOrder;
 use crate::transport::cuse::Numbering;
 use crate::worker::{Order, Report, Started};
 
@@ -70,6 +72,13 @@ impl Starting {
             process: process.context("the worker is not in /proc")?,
             socket,
         })
+    }
+
+    pub(super) fn helpers(&self) -> Vec<Helper> {
+        let helper = |(pid, order): &(i32, HelperOrder)| {
+            Some(Helper { process: Process::find(*pid)?, order: order.clone() })
+        };
+        self.report.helpers.iter().filter_map(helper).collect()
     }
 
     pub(super) fn go(self) -> Result<()> {

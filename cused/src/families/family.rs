@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::ffi::CStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::process::Child;
 
 use anyhow::Result;
 use capabilities::{Capabilities, Capability};
@@ -17,6 +16,7 @@ use topology::remap::{Manifest, MigRecord};
 
 use super::diagnosis::{Diagnosis, Host};
 use super::granting::Granting;
+use super::helper::Helper;
 use super::tables::TableOptions;
 use crate::lease::window::FilterFacts;
 use crate::lease::{IoctlSet, Lease, ListedGpu};
@@ -166,5 +166,5 @@ pub(crate) struct Holdings {
     /// Each with its family's name.
     pub(crate) proxies: Vec<(&'static str, Box<dyn Proxy>)>,
     /// Processes that end with the worker.
-    pub(crate) helpers: Vec<Child>,
+    pub(crate) helpers: Vec<Helper>,
 }

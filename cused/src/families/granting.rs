@@ -1,11 +1,10 @@
 //! A lease while the families add to it.
 
-use std::process::Child;
-
 use anyhow::Result;
 use capabilities::Policy;
 use topology::{DeviceNumber, Machine};
 
+use super::helper::Helper;
 use super::named_gpus::NamedGpus;
 use super::tables::TableOptions;
 use crate::lease::{Access, ContainerSpec, Device, Lease, Node, SavedNames};
@@ -30,7 +29,7 @@ pub(crate) struct Granting<'a> {
     pub(crate) options: GrantOptions<'a>,
     pub(crate) lease: Lease,
     /// Processes that a family has started, and that end with the worker.
-    pub(crate) helpers: Vec<Child>,
+    pub(crate) helpers: Vec<Helper>,
     /// The family whose turn it is.
     pub(super) family: &'static str,
     pub(super) channels: Vec<(usize, Channel)>,

@@ -10,7 +10,7 @@ use service::config::Config;
 use tablegen::{Choice, Store, Unlisted};
 
 /// Which table a driver gets.
-#[derive(Args, PartialEq, Serialize, Deserialize)]
+#[derive(Args, Serialize, Deserialize)]
 pub(crate) struct TableOptions {
     /// Tables from `cused nvidia-table`, which come before the built-in ones
     #[arg(long, value_name = "DIR", default_value = tablegen::DEFAULT_DIR)]
@@ -37,6 +37,12 @@ impl TableOptions {
             allow_unlisted_driver: config.cused.allow_unlisted_driver,
             skips_damaged: true,
         }
+    }
+
+    /// Whether no flag has been given.
+    pub(crate) fn are_the_defaults(&self) -> bool {
+        self.nvidia_tables == Path::new(tablegen::DEFAULT_DIR)
+            && !(self.require_listed_driver || self.allow_unlisted_driver)
     }
 
     pub(crate) fn dir(&self) -> &Path {

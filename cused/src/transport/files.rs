@@ -53,8 +53,8 @@ pub(crate) trait Opener: Send + Sync {
     /// What the preload is told of the device.
     fn describe(&self, caller: Caller) -> Result<i32, Errno>;
 
-    /// The `st_dev` of the files that `open` gives, which no other file may have.
-    fn filesystem(&self) -> u64;
+    /// Whether this is the `st_dev` of files that `open` has given. No other file may have it.
+    fn has_filesystem(&self, filesystem: u64) -> bool;
 }
 
 pub(crate) struct RealFiles<'a> {
@@ -196,7 +196,7 @@ impl<'a> RealFiles<'a> {
                 self.nodes.as_ref().is_some_and(|nodes| nodes.1 == filesystem)
                     && number == device.real
             }
-            Opening::Helper(opener) => filesystem == opener.filesystem(),
+            Opening::Helper(opener) => opener.has_filesystem(filesystem),
             Opening::Caller => number == device.real,
         };
         let real = self.devices.iter().find(is_real);

@@ -48,7 +48,7 @@ impl<'a> NotifyTransport<'a> {
             why: &format!(
                 "it could replace memory below {:#x}, where sealed verbs are kept; a program that \
                  must do so needs Linux 6.10 with the built-in seccomp profile, a lease without \
-                 a NIC, or --allow-unsealed",
+                 a NIC, or --allow-unsealed (for cused serve, cused.allow_unsealed)",
                 window::bounds().end
             ),
         });

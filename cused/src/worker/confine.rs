@@ -11,7 +11,7 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use crate::families::Needs;
 use crate::lease::Lease;
 use crate::sys::{empty_root, listener};
-use crate::transport::{RealFiles, WHICH_OPEN};
+use crate::transport::{self, RealFiles, WHICH_OPEN};
 
 /// A worker's user and group are this plus its pid. systemd leaves this range unused.
 const FIRST_ID: u32 = 0x7f00_0000;
@@ -63,9 +63,9 @@ const CALLS: &[libc::c_long] = &[
     libc::SYS_writev,
 ];
 
-/// For the control socket, which was bound beforehand.
+/// For the control socket, which was bound beforehand, and for a helper that has died.
 const SERVED_CALLS: &[libc::c_long] =
-    &[libc::SYS_accept4, libc::SYS_getsockopt, libc::SYS_setsockopt];
+    &[libc::SYS_accept4, libc::SYS_getsockopt, libc::SYS_setsockopt, libc::SYS_wait4];
 
 /// Whose worker a process is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -98,6 +98,7 @@ impl Confinement {
         // The worker holds a real file for each open of a node.
         launch::privileges::raise_file_limit()?;
         listener::prepare();
+        transport::size_caller_caches();
         if !empty_root::enter(self.writes_callers)? {
             tracing::warn!(
                 "the worker can open the host's files, as the kernel cannot change a root that is \

@@ -27,7 +27,7 @@ impl Worker {
         let (prepared, helpers) = Prepared::new(lease, holdings)?;
         // Ctrl-C is for the command, which may still need its devices to shut down.
         let mut worker = Self::fork(prepared, journal, || process::hold_signals().map(drop))?;
-        worker.helpers = helpers;
+        worker.helpers = helpers.into_iter().map(|helper| helper.process).collect();
         Ok(worker)
     }
 

@@ -1,7 +1,6 @@
 //! A worker's life: confining itself, and starting threads for each transport.
 
 use std::os::fd::OwnedFd;
-use std::process::Child;
 
 use anyhow::{Context, Result, anyhow};
 
@@ -11,7 +10,7 @@ use super::dispatch::Dispatcher;
 use super::fatal::exit_on_error;
 use super::journal::Journal;
 use super::thread_pool;
-use crate::families::{Holdings, Proxy};
+use crate::families::{Helper, Holdings, Proxy};
 use crate::lease::Lease;
 use crate::lease::window::FilterFacts;
 use crate::sys::{blocks, threads};
@@ -31,7 +30,7 @@ pub(super) type Listen<'a> = &'a (dyn Fn(OwnedFd, FilterFacts) -> Result<()> + S
 
 impl<'a> Prepared<'a> {
     /// Also gives back the families' helper processes.
-    pub(crate) fn new(lease: &'a Lease, holdings: Holdings) -> Result<(Self, Vec<Child>)> {
+    pub(crate) fn new(lease: &'a Lease, holdings: Holdings) -> Result<(Self, Vec<Helper>)> {
         let Holdings { channels, openings, proxies, helpers } = holdings;
         let files = RealFiles::new(&lease.devices, openings)?;
         Ok((Self { lease, files, channels, proxies }, helpers))

@@ -8,18 +8,19 @@
 
 use std::os::unix::net::UnixListener;
 use std::path::Path;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use capabilities::{Isolation, Policy};
 use serde::{Deserialize, Serialize};
 use service::control::ErrorCode;
-use service::{Name, control, wire};
+use service::{Name, control, lock, wire};
 use topology::NicIdentity;
 
 use super::confine::Role;
 use super::journal::Journal;
 use super::serve::Prepared;
-use crate::families::{self, GrantOptions, Holdings, NamedGpus, TableOptions};
+use crate::families::{self, GrantOptions, Helper, HelperOrder, Holdings, NamedGpus, TableOptions};
 use crate::lease::window::FilterFacts;
 use crate::lease::{ContainerSpec, Lease, SavedNames, grant_capabilities};
 use crate::transport::cuse::{self, Numbering};
@@ -47,6 +48,8 @@ pub(crate) struct Report {
     pub(crate) granted: String,
     pub(crate) container: ContainerSpec,
     pub(crate) snapshot: String,
+    /// Each with its pid.
+    pub(crate) helpers: Vec<(i32, HelperOrder)>,
 }
 
 /// A worker's first message.
@@ -60,6 +63,8 @@ pub(crate) enum WorkerRequest {
     Listen(FilterFacts),
     /// For the worker's `Counts`.
     Counts,
+    /// With the socket of a new helper, in the place of the one that has this command.
+    Helper { name: String },
 }
 
 fn grant(order: Order) -> Result<(Lease, Holdings, Report)> {
@@ -87,11 +92,13 @@ fn grant(order: Order) -> Result<(Lease, Holdings, Report)> {
     let granted = families::grant(&mut machine, options);
     machine.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let (lease, holdings) = granted?;
+    let listed = |it: &Helper| (it.process.id().cast_signed(), it.order.clone());
     let report = Report {
         nics: machine.snapshot.nic_identities(),
         granted: lease.policy.granted.to_string(),
         container: lease.container.clone(),
         snapshot: machine.snapshot.to_yaml()?,
+        helpers: holdings.helpers.iter().map(listed).collect(),
     };
     Ok((lease, holdings, report))
 }
@@ -109,8 +116,7 @@ pub(crate) fn serve() -> Result<u8> {
         Ok(granted) => granted,
         Err(error) => return refuse(error),
     };
-    // The helpers end with this process, and so are never waited for.
-    let (prepared, _helpers) = match Prepared::new(&lease, holdings) {
+    let (prepared, helpers) = match Prepared::new(&lease, holdings) {
         Ok(prepared) => prepared,
         Err(error) => return refuse(error),
     };
@@ -119,6 +125,7 @@ pub(crate) fn serve() -> Result<u8> {
         return Ok(1);
     }
 
+    let helpers = Mutex::new(helpers);
     prepared.serve(Journal::new(&lease, None, None, false)?, Role::Served, |journal, listen| {
         control::serve_in_turn(&socket, |request, mut fds| match request {
             WorkerRequest::Listen(facts) => {
@@ -126,6 +133,15 @@ pub(crate) fn serve() -> Result<u8> {
                 Ok(serde_json::Value::Null)
             }
             WorkerRequest::Counts => Ok(serde_json::to_value(&journal.counts)?),
+            WorkerRequest::Helper { name } => {
+                let mut helpers = lock(&helpers);
+                let old = helpers.iter_mut().find(|helper| helper.order.command == name);
+                let old = old.context("the worker has no such helper")?;
+                *lock(&old.socket) = fds.pop().context("no socket came")?.into();
+                // The first helper is this process's child, and would stay a zombie.
+                let _ = old.process.try_wait();
+                Ok(serde_json::Value::Null)
+            }
         })
     })
 }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::de::IgnoredAny;
 use service::config::{Config, Resource};
-use service::control::cused::{self, Lease, LeaseOptions, LeaseRequest, NewLease};
+use service::control::cused::{self, Lease, LeaseOptions, LeaseRequest, NewLease, State};
 use service::control::sysfsd::{self, DevicesReply, NewView, View, ViewRequest};
-use service::control::{ErrorCode, Labels, call};
+use service::control::{ErrorCode, call};
 use service::{Edits, Name};
 
 use crate::allocator::Grant;
@@ -49,17 +49,22 @@ impl Daemons {
     }
 
     pub(crate) fn grants(&self) -> Result<Vec<Grant>> {
-        let all: Vec<(Name, Labels)> = match &self.cused {
+        Ok(match &self.cused {
             Some(socket) => {
                 let leases: Vec<Lease> = call(socket, &LeaseRequest::List {})?;
-                leases.into_iter().map(|lease| (lease.name, lease.labels)).collect()
+                let grant = |Lease { name, labels, state, .. }| {
+                    Some(Grant {
+                        is_closed: state != State::Open,
+                        ..Grant::from_labels(name, &labels)?
+                    })
+                };
+                leases.into_iter().filter_map(grant).collect()
             }
             None => {
                 let views: Vec<View> = call(&self.sysfsd, &ViewRequest::List {})?;
-                views.into_iter().map(|view| (view.name, view.labels)).collect()
+                views.into_iter().filter_map(|it| Grant::from_labels(it.name, &it.labels)).collect()
             }
-        };
-        Ok(all.into_iter().filter_map(|(name, labels)| Grant::from_labels(name, &labels)).collect())
+        })
     }
 
     /// Makes a grant's lease, with the resource's settings, or its view when sysfsd serves alone.

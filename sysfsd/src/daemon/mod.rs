@@ -5,7 +5,9 @@ mod connections;
 mod devices;
 mod edits;
 mod views;
+mod xids;
 
+use std::path::Path;
 use std::thread;
 
 use anyhow::Result;
@@ -39,6 +41,8 @@ pub fn serve(config: &Config) -> Result<u8> {
     let mut inherited = Inherited::start("sysfsd", &config.run_dir)?;
     let socket = inherited.listen(&config.run_dir.join(SOCKET))?;
     let scrapes = metrics::listen(config.sysfsd.metrics);
+    let is_live = config.sysfsd.source == Path::new("/sys");
+    let xids = is_live.then(|| xids::Watcher::open(config));
     service::confine(CAPABILITIES)?;
     let views = &Views::recover(config, &mut inherited)?;
     inherited.ready()?;
@@ -46,6 +50,13 @@ pub fn serve(config: &Config) -> Result<u8> {
 
     thread::scope(|scope| {
         scope.spawn(|| control::serve(&socket, |request, _| answer(request, views, config)));
+        if let Some(xids) = xids {
+            scope.spawn(|| {
+                if let Err(error) = xids.and_then(xids::Watcher::watch) {
+                    tracing::warn!("no Xid will make a GPU unhealthy: {error:#}");
+                }
+            });
+        }
         if let Some(listener) = &scrapes {
             scope.spawn(|| metrics::serve(listener, || gather(views)));
         }
@@ -61,7 +72,13 @@ fn answer(request: ViewRequest, views: &Views<'_>, config: &Config) -> Result<Va
         }
         ViewRequest::List {} => to_value(views.list()),
         ViewRequest::Remove { name } => to_value(views.remove(&name)?),
-        ViewRequest::Devices {} => to_value(devices::survey(&config.sysfsd.source)?),
+        ViewRequest::Devices {} => {
+            let mut reply = devices::survey(&config.sysfsd.source)?;
+            for gpu in &mut reply.devices.gpus {
+                gpu.healthy &= service::xids::fault(config, &gpu.name).is_none();
+            }
+            to_value(reply)
+        }
     }?)
 }
 

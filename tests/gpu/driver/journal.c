@@ -1,8 +1,8 @@
 /*
  * /proc/driver/gpusim: what has reached the driver, and what it holds.
  *
- * Write "clear" to forget the requests, "event" to signal every OS event, and "hold COMMAND" to
- * make that control, or UVM_MIGRATE, wait until "hold 0".
+ * Write "clear" to forget the requests, "event" to signal every OS event, "xid BUS NUMBER" to log
+ * an Xid, and "hold COMMAND" to make that control, or UVM_MIGRATE, wait until "hold 0".
  */
 #include "sim.h"
 
@@ -72,7 +72,7 @@ static int open(struct inode *inode, struct file *file)
 static ssize_t obey(struct file *file, const char __user *from, size_t size, loff_t *offset)
 {
 	char order[32] = "";
-	u32 command;
+	u32 command, bus, xid;
 
 	if (size >= sizeof(order) || copy_from_user(order, from, size))
 		return -EINVAL;
@@ -84,6 +84,8 @@ static ssize_t obey(struct file *file, const char __user *from, size_t size, lof
 		mutex_unlock(&journal_lock);
 	} else if (sysfs_streq(order, "event")) {
 		post_events();
+	} else if (sscanf(order, "xid %x %u", &bus, &xid) == 2) {
+		pr_warn("NVRM: Xid (PCI:0000:%02x:00): %u, simulated\n", bus, xid);
 	} else if (sscanf(order, "hold %x", &command) == 1) {
 		WRITE_ONCE(held_command, command);
 		wake_up_all(&held);

@@ -69,6 +69,14 @@ fn a_new_table_reaches_leases_and_the_profile_and_a_damaged_one_stops_nothing() 
     assert!(log.text().contains(&format!("ignoring a table: {DIR}/cut.json: EOF")));
 }
 
+fn scrape(port: u16) -> String {
+    let (mut stream, mut reply) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+    stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: node\r\n\r\n").unwrap();
+    stream.read_to_string(&mut reply).unwrap();
+    assert!(reply.starts_with("HTTP/1.1 200") && reply.ends_with("# EOF\n"), "{reply}");
+    reply
+}
+
 #[test]
 fn each_process_is_confined_and_metrics_are_served_only_on_request() {
     prepare();
@@ -82,14 +90,6 @@ fn each_process_is_confined_and_metrics_are_served_only_on_request() {
     let lease = Lease::new("counted", "--gpu 0 --uverbs rxe0");
     let script = format!("{GPUS}; ibv_devinfo; cat /sys/class/net/lo/mtu");
     Container::start("counted", &spec(&[&lease])).exec(&script).ok();
-    let scrape = |port: u16| {
-        let (mut stream, mut reply) =
-            (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
-        stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: node\r\n\r\n").unwrap();
-        stream.read_to_string(&mut reply).unwrap();
-        assert!(reply.starts_with("HTTP/1.1 200") && reply.ends_with("# EOF\n"), "{reply}");
-        reply
-    };
     let metrics = scrape(9410) + &scrape(9411);
     let figure = |name: &str| -> u64 {
         let line = metrics.lines().find(|line| line.starts_with(name)).expect(&metrics);
@@ -104,12 +104,20 @@ fn each_process_is_confined_and_metrics_are_served_only_on_request() {
     assert!(figure("gpugate_live_read_seconds_count") > 0);
 
     let worker = &lease.show()["worker_pid"];
+    sh(&format!("kill -STOP {worker}")).ok();
+    lease.await_fault("worker", &format!("run `kill -CONT {worker}`"));
+    let metrics = scrape(9411);
+    sh(&format!("kill -CONT {worker}")).ok();
+    for line in [r#"leases{state="closed"} 1"#, r#"faults{lease="counted",kind="worker"} 1"#] {
+        assert!(metrics.contains(line), "{metrics}");
+    }
+
     let status = sh(&format!(
         "for pid in $(systemctl show --value -p MainPID sysfsd cused) {worker} $(pgrep -P {worker}); do
            grep -hE '^(CapEff|NoNewPrivs|Seccomp):' /proc/$pid/task/*/status | sort -u | cut -f 2 | xargs
          done; systemctl restart sysfsd cused"
     ));
-    let kept = ["0000000000280000", "00000100082801e6", "0000010000080006", "0000000008280000"];
+    let kept = ["0000000000280000", "00000100082c01e6", "0000010000080006", "0000000008280000"];
     let uvm_init = "0000000000000000 1 2\n";
     assert_eq!(status.ok(), kept.map(|set| format!("{set} 1 2\n")).concat() + uvm_init);
 }

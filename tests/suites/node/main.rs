@@ -3,13 +3,16 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod chaos;
 mod containers;
 mod cuda;
 mod cut_off;
 mod daemons;
 mod devices;
 mod direct;
+mod doctor;
 mod engines;
+mod faults;
 mod fence;
 mod libraries;
 mod load;
@@ -19,6 +22,7 @@ mod released;
 mod restarts;
 mod rpm;
 mod runtime;
+mod upgrade;
 
 use std::path::Path;
 

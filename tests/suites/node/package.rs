@@ -4,6 +4,7 @@ use std::fs;
 
 use integration::{is_alive, sh, wait_until};
 
+use crate::runtime::{ask, read_json};
 use crate::{PACKAGE, UPGRADE, installed};
 
 pub(crate) const CONFIG: &str = "/etc/gpugate/config.yaml";
@@ -108,9 +109,24 @@ fn removing_ends_every_lease_and_purging_leaves_nothing() {
         assert!(before.contains(trace), "{trace}: {before}");
     }
 
+    // A container is counted as the lease's by its bundle, and by any process that lives.
+    let job = integration::Running::start("exec sleep 600");
+    let node =
+        &read_json("/run/cdi/gpugate-held.json")["devices"][0]["containerEdits"]["deviceNodes"][0];
+    let bundle = serde_json::json!({ "root": { "path": "/" }, "linux": { "devices": [node] } });
+    fs::write("/run/config.json", bundle.to_string()).unwrap();
+    let pid = job.pid();
+    ask(
+        "cused",
+        &format!(
+            r#"{{"version":1,"command":"start","bundle":"/run","container":"job","pid":{pid}}}"#
+        ),
+    );
+
     // Its worker runs on.
     sh("systemctl stop cused").ok();
-    quietly("dpkg --remove gpugate");
+    let said = sh("dpkg --remove gpugate").ends(0, &[]).stderr;
+    assert_eq!(said, "gpugate: 1 running container(s) lose the devices of the lease held\n");
     wait_until("the worker ends", || !is_alive(&worker));
     // What a new installation would take up: the settings, and which units were enabled.
     let kept = ["/etc/gpugate", "/var/lib/gpugate", "/etc/systemd/system/", "/var/lib/systemd/"];

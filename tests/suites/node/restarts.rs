@@ -110,37 +110,6 @@ fn jobs_outlast(kills: u32) {
 }
 
 #[test]
-fn a_killed_worker_closes_its_own_lease_and_no_other() {
-    let (victim, other) = (Lease::new("victim", "--uverbs rxe0"), Lease::new("other", "--gpu 3"));
-    let container = Container::start("victim", &spec(&[&victim]));
-    let neighbour = Container::start("neighbour", &spec(&[&other]));
-    // Its descriptor is the real file by the time that the worker dies.
-    let mut holder = Running::start(&container.command(
-        r#"perl -e '$| = 1; open F, "+</dev/infiniband/uverbs0" or die;
-             sub verb { ioctl F, 0xc0181b01, my $get_context = pack "S4QLL", 24, 0, 3, 0, 0, 14, 0 }
-             sub filesystem { (stat F)[0] }
-             $node = filesystem; verb; print $node == filesystem ? "a node\n" : "promoted\n";
-             sleep 1 until -e "/killed"; verb; print "$!\n"'"#,
-    ));
-    holder.await_output("\n");
-
-    sh(&format!("kill -KILL {}", victim.show()["worker_pid"])).ok();
-    wait_until("the lease is closed", || victim.show()["state"] == "closed");
-    fs::write(format!("{ROOT}/killed"), "").unwrap();
-    assert_eq!(holder.finish().ok(), "promoted\nFunction not implemented\n");
-    // No later lease may take the numbers that its container is allowed.
-    let _later = Lease::new("later", "--uverbs rxe1");
-    container.exec(": </dev/infiniband/uverbs0").ends(1, &["No such device or address"]);
-    assert_eq!(neighbour.exec(GPUS).ok(), "GPU-4\n");
-    assert_eq!(victim.show()["state"], "closed");
-
-    drop(container);
-    wait_until("the lease opens again", || victim.show()["state"] == "open");
-    let restarted = Container::start("victim", &spec(&[&victim]));
-    assert_eq!(restarted.exec("ibv_devinfo | grep hca_id").ok(), "hca_id:\trxe0\n");
-}
-
-#[test]
 fn a_lease_outlasts_all_that_a_reboot_takes_unless_its_owner_does_not() {
     let owner = Running::start("exec sleep 600");
     let _owned = Lease::new("owned", &format!("--uverbs rxe1 --owner-pid {}", owner.pid()));

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, UNIX_EPOCH};
 
-use integration::{Ran, sh};
+use integration::{Ran, sh, wait_until};
 use serde_json::{Value, json};
 
 use crate::installed;
@@ -83,6 +83,15 @@ impl Log {
         Self(UNIX_EPOCH.elapsed().unwrap())
     }
 
+    /// When it first logged an error about a lease, since 1970.
+    pub(crate) fn first_error(&self) -> Option<Duration> {
+        let since = self.0.as_secs_f64();
+        let lines =
+            sh(&format!("journalctl -q -u cused -p err -o short-unix --since @{since:.6}")).ok();
+        let line = lines.lines().find(|line| line.contains("]: lease "))?;
+        Some(Duration::from_secs_f64(line.split(' ').next()?.parse().ok()?))
+    }
+
     pub(crate) fn text(&self) -> String {
         sh(&format!("journalctl -u cused -o cat --since @{:.6}", self.0.as_secs_f64())).ok()
     }
@@ -101,6 +110,25 @@ impl Lease {
 
     pub(crate) fn show(&self) -> Value {
         serde_json::from_str(&sh(&format!("cused lease show {} --json", self.0)).ok()).unwrap()
+    }
+
+    /// Waits until its only fault is of this kind and has this text. Gives its state.
+    #[track_caller]
+    pub(crate) fn await_fault(&self, kind: &str, text: &str) -> Value {
+        let mut lease = Value::Null;
+        wait_until(&format!("the lease says {text:?}"), || {
+            lease = self.show();
+            let (fault, next) = (&lease["faults"][0], &lease["faults"][1]);
+            next.is_null()
+                && fault["kind"] == kind
+                && fault["cause"].as_str().unwrap().contains(text)
+        });
+        lease["state"].take()
+    }
+
+    #[track_caller]
+    pub(crate) fn await_health(&self) {
+        wait_until("the lease has no fault", || self.show()["faults"].is_null());
     }
 }
 

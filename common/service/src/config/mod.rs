@@ -105,11 +105,16 @@ pub struct Sysfsd {
     /// The address on which Prometheus may scrape the daemon.
     #[serde(deserialize_with = "address")]
     pub metrics: Option<SocketAddr>,
+    /// The Xids after which a GPU still counts as healthy.
+    #[serde(deserialize_with = "section")]
+    pub ignored_xids: Vec<u32>,
 }
 
 impl Default for Sysfsd {
     fn default() -> Self {
-        Self { source: "/sys".into(), metrics: None }
+        // Those that a program causes, as NVIDIA's device plugin lists them.
+        let ignored_xids = vec![13, 31, 43, 45, 68, 109];
+        Self { source: "/sys".into(), metrics: None, ignored_xids }
     }
 }
 

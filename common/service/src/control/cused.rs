@@ -161,7 +161,7 @@ pub struct NewLease {
 pub struct Lease {
     /// The lease's name.
     pub name: Name,
-    /// Whether the lease's worker serves.
+    /// Whether the lease serves.
     pub state: State,
     /// The GPUs, by bus id.
     pub gpus: Vec<String>,
@@ -207,6 +207,19 @@ pub struct LeaseReply {
     /// Who makes the GPUs' requests.
     #[serde(default)]
     pub isolation: Isolation,
+    /// What is wrong with the lease now. An open lease may have some too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<Fault>,
+}
+
+/// Something that keeps a lease from serving, in whole or in part.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fault {
+    /// What is at fault: `worker`, `helper`, `view`, `gpu`, `nic` or `container`. Later releases
+    /// may add others.
+    pub kind: String,
+    /// What has happened, and the cure.
+    pub cause: String,
 }
 
 impl From<Lease> for LeaseReply {
@@ -217,6 +230,7 @@ impl From<Lease> for LeaseReply {
             mig_instances: Vec::new(),
             warnings: Vec::new(),
             isolation: Isolation::Strict,
+            faults: Vec::new(),
         }
     }
 }
@@ -264,7 +278,7 @@ impl From<Joined> for JoinReply {
 pub enum State {
     /// The lease's worker serves its devices.
     Open,
-    /// The lease's worker is dead. The lease gets a new one, with new nodes, once its containers
-    /// have ended.
+    /// The lease cannot serve for now, as its worker, a helper of that, or sysfsd is dead or
+    /// stopped. [`LeaseReply::faults`] says which.
     Closed,
 }

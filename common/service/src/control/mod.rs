@@ -65,6 +65,16 @@ pub fn call_with<T: DeserializeOwned>(
     request: &impl Serialize,
     fds: &[BorrowedFd<'_>],
 ) -> Result<T> {
+    call_within(REPLY_TIMEOUT, socket, request, fds)
+}
+
+/// Like [`call_with`], for a caller that must not wait long for a process that hangs.
+pub fn call_within<T: DeserializeOwned>(
+    timeout: Duration,
+    socket: &Path,
+    request: &impl Serialize,
+    fds: &[BorrowedFd<'_>],
+) -> Result<T> {
     let stream = UnixStream::connect(socket).map_err(|error| {
         let (code, cure) = match error.kind() {
             ErrorKind::PermissionDenied => (ErrorCode::PermissionDenied, "only root may"),
@@ -73,8 +83,8 @@ pub fn call_with<T: DeserializeOwned>(
         code.error(format!("cannot connect to {}: {error}; {cure}", socket.display()))
     })?;
     let exchange = || -> Result<Reply> {
-        stream.set_read_timeout(Some(REPLY_TIMEOUT))?;
-        stream.set_write_timeout(Some(REPLY_TIMEOUT))?;
+        stream.set_read_timeout(Some(timeout))?;
+        stream.set_write_timeout(Some(timeout))?;
         let sent = wire::send(&stream, &Versioned { version: VERSION, request }, fds);
         // A daemon that refuses at once has said why.
         match wire::receive(&stream)? {

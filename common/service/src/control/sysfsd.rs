@@ -134,7 +134,7 @@ pub struct Gpu {
     pub name: String,
     /// The GPU's NUMA node, if known.
     pub numa_node: Option<u32>,
-    /// Whether the GPU still answers on its bus.
+    /// Whether the GPU still answers on its bus, and has had no critical Xid.
     pub healthy: bool,
     /// The distance to each of [`Devices::gpus`].
     pub to_gpus: Vec<u32>,

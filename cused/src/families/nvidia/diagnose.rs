@@ -4,11 +4,12 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::ensure;
-use service::config::{Config, DEFAULT_FILE};
+use capabilities::Capabilities;
+use service::config::Config;
 
 use super::driver::{self, Module};
+use super::files::DriverFiles;
 use crate::families::diagnosis::{Diagnosis, Host};
-use crate::families::tables::TableOptions;
 use crate::sys::nodes::major_of;
 
 /// Gives `None` if a failure has left further checks undone.
@@ -46,12 +47,12 @@ pub(super) fn diagnose(host: &Host<'_>, report: &mut Diagnosis) -> Option<()> {
     };
     report.need("the driver's checks of who owns a client", client_checks());
 
-    // The daemon goes by its configuration, and not by this command's flags.
-    let served = Config::load(None).map(|config| TableOptions::of(&config));
-    if let Some(served) = served.ok().filter(|it| *it != TableOptions::of(&Config::default()))
-        && let Err(error) = served.choose(&version)
-    {
-        report.say("warning", &format!("by {DEFAULT_FILE}, cused serve leases no GPU: {error:#}"));
+    // A job of `cused run` has the host's libraries, wherever those are.
+    let usual = Config::default();
+    let files = DriverFiles::find(&host.served.unwrap_or(&usual).cused.nvidia_dirs);
+    match files.warning(Capabilities::default().for_gpu(Capabilities::default())) {
+        Some(lack) if host.served.is_some() => report.fail(&lack),
+        lack => report.want("its libraries", lack.is_none(), &lack.unwrap_or_default()),
     }
     let found = host.tables.choose_with_warning(&version);
     let found = found.and_then(|(choice, warning)| Ok((choice.abi()?, warning)));

@@ -30,6 +30,6 @@ impl Hints {
             ),
             _ => return,
         };
-        once.call_once(|| tracing::warn!("{what} the lease needs --isolation direct"));
+        once.call_once(|| tracing::warn!("{what} the lease needs --isolation direct (in a configuration, `isolation: direct`)"));
     }
 }

@@ -30,8 +30,7 @@ fn channel_count() -> Option<u32> {
 pub(super) fn grant(granting: &mut Granting<'_>, abi: &Abi) -> Result<()> {
     let policy = &mut granting.lease.policy;
     let Some(channel) = granting.options.imex_channel else {
-        let cause =
-            "the capability imex-channel comes with a channel; name one with --imex-channel";
+        let cause = "the capability imex-channel comes with a channel; name one with --imex-channel, or imex_channel";
         ensure!(!policy.granted.has(Capability::ImexChannel), ErrorCode::BadRequest.error(cause));
         return Ok(());
     };

@@ -10,7 +10,9 @@ mod records;
 mod seals;
 mod smaps;
 
-use anyhow::{Context, Result, ensure};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
 use capabilities::Driver;
 
 use self::opener::Nic;
@@ -38,10 +40,15 @@ impl Family for Verbs {
     fn grant(&self, granting: &mut Granting<'_>) -> Result<Option<Box<dyn Proxy>>> {
         granting.lease.container.trapped.extend(ioctls());
         let (nics, policy) = (granting.machine.snapshot.verbs_devices(), granting.lease.policy);
-        ensure!(
-            nics.len() == granting.machine.snapshot.ibdevs().count(),
-            "an RDMA device has no uverbs node; run `modprobe ib_uverbs`"
-        );
+        let has_node = |name: &&str| nics.iter().any(|nic| nic.ibdev.as_deref() == Some(name));
+        if nics.len() != granting.machine.snapshot.ibdevs().count() {
+            let name = granting.machine.snapshot.ibdevs().find(|name| !has_node(name));
+            let cure = match Path::new("/sys/class/infiniband_verbs").exists() {
+                true => "it is being added or removed, or its driver has no verbs for programs",
+                false => "run `modprobe ib_uverbs`",
+            };
+            bail!("the RDMA device {} has no uverbs node; {cure}", name.unwrap_or_default());
+        }
         if nics.is_empty() {
             return Ok(None);
         }
@@ -91,9 +98,8 @@ fn add_nics(granting: &mut Granting<'_>, nics: Vec<topology::VerbsDevice>) -> Re
         let identity = identity.with_context(|| format!("{} names no ibdev", nic.name))?.clone();
         Ok(Nic { path: path_in_proc(&path_of(nic)), identity })
     };
-    let (openers, process) =
-        opener::start(&nics.iter().map(identify).collect::<Result<Vec<_>>>()?)?;
-    granting.helpers.push(process);
+    let (openers, helper) = opener::start(&nics.iter().map(identify).collect::<Result<Vec<_>>>()?)?;
+    granting.helpers.push(helper);
 
     let mut renamed = Vec::new();
     for (nic, opener) in nics.into_iter().zip(openers) {

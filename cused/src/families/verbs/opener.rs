@@ -7,8 +7,7 @@ use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
-use std::process::Child;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 
 use anyhow::{Context, Result};
 use launch::mounts::{Detached, MountAttrFlags};
@@ -23,6 +22,7 @@ use service::{lock, wire};
 use topology::{LiveSysfs, NicIdentity};
 
 use super::netlink;
+use crate::families::helper::{Helper, HelperOrder};
 use crate::sys::nodes::make_node;
 use crate::transport::{Caller, Opener};
 
@@ -50,24 +50,23 @@ struct OpenRequest {
     flags: Option<i32>,
 }
 
-/// An errno, or the NIC's description. An open's file comes with it.
+/// An errno, or the NIC's description. An open's file comes with it, after its filesystem's root.
 type OpenReply = Result<i32, i32>;
 
 /// The worker's end, for one NIC. The opener ends when all of these are dropped.
 pub(super) struct NicOpener {
     socket: Arc<Mutex<UnixStream>>,
     nic: usize,
-    filesystem: u64,
+    /// The `st_dev` of each opener's files, with a root that keeps the number from being reused.
+    filesystems: Mutex<Vec<(u64, OwnedFd)>>,
 }
 
-pub(super) fn start(nics: &[Nic]) -> Result<(Vec<NicOpener>, Child)> {
-    let (child, socket) = service::spawn_self("cused", COMMAND)?;
-    wire::send(&socket, &nics, &[])?;
-    let (filesystems, _) =
-        wire::receive::<Vec<u64>>(&socket)?.context("the device opener has ended")?;
+pub(super) fn start(nics: &[Nic]) -> Result<(Vec<NicOpener>, Helper)> {
+    let order = HelperOrder { command: COMMAND.to_owned(), message: serde_json::to_value(nics)? };
+    let (process, socket) = order.start()?;
     let socket = Arc::new(Mutex::new(socket));
-    let opener = |(nic, filesystem)| NicOpener { socket: socket.clone(), nic, filesystem };
-    Ok((filesystems.into_iter().enumerate().map(opener).collect(), child))
+    let opener = |nic| NicOpener { socket: socket.clone(), nic, filesystems: Mutex::default() };
+    Ok(((0..nics.len()).map(opener).collect(), Helper { process, order, socket: socket.clone() }))
 }
 
 impl NicOpener {
@@ -75,22 +74,35 @@ impl NicOpener {
         let (socket, request) = (lock(&self.socket), OpenRequest { nic: self.nic, thread, flags });
         let reply =
             wire::send(&socket, &request, &[]).and_then(|()| wire::receive::<OpenReply>(&socket));
-        let (reply, files) = reply.ok().flatten().ok_or(Errno::EIO)?;
+        let Ok(Some((reply, files))) = reply else {
+            static SAID: Once = Once::new();
+            SAID.call_once(|| {
+                tracing::error!("a NIC could not be opened, as the {COMMAND} has ended")
+            });
+            return Err(Errno::EIO);
+        };
         Ok((reply.map_err(Errno::from_raw)?, files))
     }
 }
 
 impl Opener for NicOpener {
     fn open(&self, caller: Option<Caller>, flags: OFlag) -> Result<OwnedFd, Errno> {
-        self.ask(caller.map_or(0, Caller::id), Some(flags.bits()))?.1.pop().ok_or(Errno::EMFILE)
+        let (_, files) = self.ask(caller.map_or(0, Caller::id), Some(flags.bits()))?;
+        let [root, file] = files.try_into().or(Err(Errno::EMFILE))?;
+        let filesystem = fstat(&root)?.st_dev;
+        let mut known = lock(&self.filesystems);
+        if known.iter().all(|known| known.0 != filesystem) {
+            known.push((filesystem, root));
+        }
+        Ok(file)
     }
 
     fn describe(&self, caller: Caller) -> Result<i32, Errno> {
         Ok(self.ask(caller.id(), None)?.0)
     }
 
-    fn filesystem(&self) -> u64 {
-        self.filesystem
+    fn has_filesystem(&self, filesystem: u64) -> bool {
+        lock(&self.filesystems).iter().any(|known| known.0 == filesystem)
     }
 }
 
@@ -101,8 +113,7 @@ pub(crate) fn serve() -> Result<u8> {
     let (socket, home) = (service::parent()?, File::open("/proc/self/ns/net")?);
     let (nics, _) = wire::receive::<Vec<Nic>>(&socket)?.context("no NICs came")?;
     let nodes = nics.iter().map(|_| Detached::shared_tmpfs()).collect::<Result<Vec<_>>>()?;
-    let filesystems = nodes.iter().map(|root| Ok(fstat(root)?.st_dev));
-    wire::send(&socket, &filesystems.collect::<Result<Vec<_>>>()?, &[])?;
+    wire::send(&socket, &"ready", &[])?;
 
     // An error on the socket means that the worker was killed.
     while let Ok(Some((request, _))) = wire::receive::<OpenRequest>(&socket) {
@@ -115,7 +126,8 @@ pub(crate) fn serve() -> Result<u8> {
         })?;
         let reply: OpenReply = done.as_ref().map(|done| done.0).map_err(|&errno| errno as i32);
         let file = done.ok().and_then(|done| done.1);
-        let _ = wire::send(&socket, &reply, file.as_ref().map(AsFd::as_fd).as_slice());
+        let files = file.iter().flat_map(|file| [root.as_fd(), file.as_fd()]);
+        let _ = wire::send(&socket, &reply, &Vec::from_iter(files));
     }
     Ok(0)
 }

@@ -31,6 +31,8 @@ pub(crate) struct Grant {
     pub(crate) is_shared: bool,
     /// `NAMESPACE/NAME` of its ResourceClaim, if the DRA driver made it.
     pub(crate) claim: Option<String>,
+    /// Whether the lease cannot serve for now.
+    pub(crate) is_closed: bool,
 }
 
 fn texts(slots: &[Slot]) -> Vec<String> {
@@ -47,6 +49,7 @@ impl Grant {
             nic_identities: BTreeMap::new(),
             is_shared: false,
             claim: None,
+            is_closed: false,
         }
     }
 
@@ -80,6 +83,7 @@ impl Grant {
             nic_identities: labels.iter().filter_map(nic).collect(),
             is_shared: labels.contains_key(SHARED),
             claim: labels.get(CLAIM).cloned(),
+            is_closed: false,
         })
     }
 

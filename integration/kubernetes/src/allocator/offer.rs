@@ -151,7 +151,10 @@ impl Stock {
         let gpu = slot.gpu.is_none() || self.gpu(slot).is_some_and(|gpu| gpu.1.healthy);
         // A NIC that has moved into its pod's network namespace is out of sight, not broken.
         let nic = self.nics(slot).all(|nic| nic.1.healthy);
-        gpu && nic && (is_held || self.is_current && self.conflict(resource, slot).is_none())
+        let is_closed = self.grants.iter().any(|it| it.is_closed && it.slots.contains(slot));
+        gpu && nic
+            && !is_closed
+            && (is_held || self.is_current && self.conflict(resource, slot).is_none())
     }
 
     /// A pair has its GPU's node alone: kubelet would take a pair on two nodes to be at home on either.
@@ -239,7 +242,9 @@ mod tests {
         assert_eq!(offer(&stock, &pair), "0+moved 1+a");
         stock.is_current = false;
         assert_eq!(offer(&stock, &pair), "0+moved !1+a");
-        stock.devices.gpus[0].healthy = false;
+        stock.grants[0].is_closed = true;
+        assert_eq!(offer(&stock, &pair), "!0+moved !1+a");
+        (stock.grants[0].is_closed, stock.devices.gpus[0].healthy) = (false, false);
         assert_eq!(offer(&stock, &pair), "!0+moved !1+a");
     }
 

@@ -1,20 +1,24 @@
-//! `cused doctor`: what this host lacks, and what is lost without it.
+//! The doctor's checks of the kernel and the drivers.
 
 use std::fs::File;
 use std::path::Path;
 
 use anyhow::Context;
 use launch::mounts::Detached;
-use topology::Selection;
+use service::config::Config;
+use topology::{Selection, Snapshot};
 
 use crate::families::{self, Diagnosis, Host, TableOptions};
 use crate::run;
 use crate::sys::listener;
 use crate::transport::{cuse, has_thread_pidfds};
 
-/// Gives 1 if a check has failed.
-pub(crate) fn examine(tables: &TableOptions) -> u8 {
-    let mut report = Diagnosis::default();
+/// `served` is the services' configuration, if they are set up. Gives the host's devices.
+pub(super) fn examine(
+    tables: &TableOptions,
+    served: Option<&Config>,
+    report: &mut Diagnosis,
+) -> Option<Snapshot> {
     let is_root = report.need("root", run::require_root()).is_some();
     report.need("CUSE", cuse::open_channel());
     let fuse = File::options().read(true).write(true).open("/dev/fuse");
@@ -45,13 +49,9 @@ pub(crate) fn examine(tables: &TableOptions) -> u8 {
          ioctls take longer",
     );
 
-    let Some(machine) = report.need(
-        "sysfs",
-        topology::capture(Path::new("/sys"), &Selection::default()).map_err(Into::into),
-    ) else {
-        return 1;
-    };
-    let host = Host { snapshot: &machine.snapshot, tables, is_root };
-    families::ALL.iter().for_each(|family| family.diagnose(&host, &mut report));
-    report.has_failed.into()
+    let machine = topology::capture(Path::new("/sys"), &Selection::default());
+    let machine = report.need("sysfs", machine.map_err(Into::into))?;
+    let host = Host { snapshot: &machine.snapshot, tables, served, is_root };
+    families::ALL.iter().for_each(|family| family.diagnose(&host, report));
+    Some(machine.snapshot)
 }
