@@ -4,13 +4,13 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, unlinkat};
 
+use crate::sys::cgroup;
 use crate::sys::device_rules::{self, Allowed};
-use crate::sys::mountinfo;
 
 const PREFIX: &str = "gpugate-";
 
@@ -23,7 +23,7 @@ pub(super) struct Cgroup {
 
 impl Cgroup {
     pub(super) fn create(allowed: &[Allowed]) -> Result<Self> {
-        let path = own_cgroup()?;
+        let path = cgroup::of("self")?;
         let cgroup = Self::make(&path)
             .with_context(|| format!("cannot make a cgroup in {}", path.display()))?;
         device_rules::attach(&cgroup.dir, allowed)
@@ -71,14 +71,4 @@ impl Drop for Cgroup {
     fn drop(&mut self) {
         self.remove();
     }
-}
-
-fn own_cgroup() -> Result<PathBuf> {
-    let groups =
-        fs::read_to_string("/proc/self/cgroup").context("cannot read /proc/self/cgroup")?;
-    let own = groups.lines().find_map(|line| line.strip_prefix("0::")).map(Path::new);
-    let mut mounts = mountinfo::read()?.into_iter().filter(|mount| mount.kind == "cgroup2");
-    mounts
-        .find_map(|mount| Some(mount.point.join(own?.strip_prefix(&mount.root).ok()?)))
-        .context("cgroup v2 is not mounted, and the device rules need it; boot with systemd.unified_cgroup_hierarchy=1")
 }

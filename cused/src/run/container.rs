@@ -15,7 +15,7 @@ use super::{dev, kernel_files, privileges};
 use crate::checkpoint::Images;
 use crate::families;
 use crate::lease::{ContainerSpec, PRELOAD, PRELOAD_LIST, PRELOAD_PATH};
-use crate::seccomp::filter;
+use crate::seccomp::filter::{self, Allowances};
 use crate::worker::Worker;
 
 pub(super) struct Container<'a> {
@@ -26,6 +26,7 @@ pub(super) struct Container<'a> {
     worker: Option<&'a Worker>,
     /// A job to restore, in place of the command.
     images: Option<&'a Images>,
+    allowed: Allowances,
 }
 
 impl<'a> Container<'a> {
@@ -34,8 +35,10 @@ impl<'a> Container<'a> {
         view: sysfsd::Mounts,
         worker: Option<&'a Worker>,
         images: Option<&'a Images>,
+        allowed: Allowances,
     ) -> Result<Self> {
-        Ok(Self { spec, view, cgroup: Cgroup::create(&dev::allowed(spec))?, worker, images })
+        let cgroup = Cgroup::create(&dev::allowed(spec))?;
+        Ok(Self { spec, view, cgroup, worker, images, allowed })
     }
 }
 
@@ -62,7 +65,8 @@ impl Sandbox for Container<'_> {
             return Ok(());
         }
 
-        let listener = filter::install(self.worker.map_or(&[], |_| &self.spec.trapped))?;
+        let trapped = self.worker.map_or(&[][..], |_| &self.spec.trapped);
+        let listener = filter::install_with(trapped, self.allowed)?;
         if let Some((worker, listener)) = self.worker.zip(listener) {
             worker.listen_to(&listener)?;
         }
@@ -73,7 +77,7 @@ impl Sandbox for Container<'_> {
 
     fn adopt(&self) -> Result<Option<Pid>> {
         let Some((images, worker)) = self.images.zip(self.worker) else { return Ok(None) };
-        let program = filter::compile(&self.spec.trapped);
+        let program = filter::compile(&self.spec.trapped, self.allowed);
         let job = images
             .restore(self.cgroup.joiner()?, &program, |listener| worker.listen_to(listener))?;
         filter::install(&[])?;
@@ -90,7 +94,8 @@ pub(crate) fn try_device_rules() -> Result<()> {
     Cgroup::create(&[]).map(drop)
 }
 
-fn add_preload() -> Result<()> {
+/// Needs a `/dev` of the container's own, and gives it such an `/etc`.
+pub(crate) fn add_preload() -> Result<()> {
     let list =
         [fs::read(PRELOAD_LIST).unwrap_or_default(), format!("\n{PRELOAD_PATH}\n").into_bytes()]
             .concat();

@@ -23,8 +23,7 @@ const DEFAULT: [(&str, u32, u32); 6] = [
     ("urandom", 1, 9),
     ("tty", 5, 0),
 ];
-const LINKS: [(&str, &str); 5] = [
-    ("/dev/ptmx", "pts/ptmx"),
+const LINKS: [(&str, &str); 4] = [
     ("/dev/fd", "/proc/self/fd"),
     ("/dev/stdin", "/proc/self/fd/0"),
     ("/dev/stdout", "/proc/self/fd/1"),
@@ -54,28 +53,36 @@ fn terminal() -> Option<(PathBuf, DeviceNumber)> {
 /// The only devices that the command may open or make.
 pub(super) fn allowed(spec: &ContainerSpec) -> Vec<Allowed> {
     let own = spec.usable_nodes().map(|node| node.number);
-    let numbers =
-        default_nodes().map(|node| node.1).chain(own).chain(terminal().map(|terminal| terminal.1));
+    defaults_and(own.chain(terminal().map(|terminal| terminal.1)))
+}
+
+/// The device rules for the default nodes, pseudo-terminals and `more`.
+pub(crate) fn defaults_and(more: impl Iterator<Item = DeviceNumber>) -> Vec<Allowed> {
+    let numbers = default_nodes().map(|node| node.1).chain(more);
     numbers
         .map(|DeviceNumber { major, minor }| Allowed { major, minor: Some(minor) })
         .chain([PTMX, PTYS])
         .collect()
 }
 
-pub(super) fn cover(spec: &ContainerSpec) -> Result<()> {
+/// Covers `/dev` with one that has the default nodes and `nodes`, but no terminals yet.
+pub(crate) fn replace<'a>(nodes: impl Iterator<Item = (&'a str, DeviceNumber)>) -> Result<()> {
     let mut bound = Vec::new();
     for path in SHARED {
         bound.extend(Detached::copy_if_present(path)?.map(|mount| (mount, path)));
     }
-    // The host's other terminals are hidden, and `ttyname` must still find this one.
-    if let Some((path, _)) = terminal() {
-        bound.push((Detached::copy_of(path)?, "/dev/console"));
-    }
-
     let dev = Detached::tmpfs()?;
     default_nodes().try_for_each(|(path, number)| make_node(&dev, path, number))?;
-    spec.nodes.iter().try_for_each(|node| make_node(&dev, &node.path, node.number))?;
+    nodes.into_iter().try_for_each(|(path, number)| make_node(&dev, path, number))?;
     dev.attach("/dev")?;
+    LINKS.into_iter().try_for_each(|(link, target)| symlink(target, link))?;
+    bound.into_iter().try_for_each(|(mount, path)| mount.attach_new(path))
+}
+
+pub(super) fn cover(spec: &ContainerSpec) -> Result<()> {
+    // The host's other terminals are hidden, and `ttyname` must still find this one.
+    let console = terminal().map(|(path, _)| Detached::copy_of(path)).transpose()?;
+    replace(spec.nodes.iter().map(|node| (node.path.as_str(), node.number)))?;
     for node in spec.nodes.iter().filter(|node| node.is_mount_point) {
         let path = format!("/dev/{}", node.path);
         Detached::copy_of(&path)?.attach(&path)?;
@@ -83,6 +90,6 @@ pub(super) fn cover(spec: &ContainerSpec) -> Result<()> {
     let flags = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NOEXEC;
     Detached::new("devpts", &["source=devpts", "ptmxmode=0666", "mode=0620"], flags)?
         .attach_new("/dev/pts")?;
-    LINKS.into_iter().try_for_each(|(link, target)| symlink(target, link))?;
-    bound.into_iter().try_for_each(|(mount, path)| mount.attach_new(path))
+    symlink("pts/ptmx", "/dev/ptmx")?;
+    console.map_or(Ok(()), |console| console.attach_new("/dev/console"))
 }

@@ -2,7 +2,7 @@
 
 mod cgroup;
 mod container;
-mod dev;
+pub(crate) mod dev;
 mod kernel_files;
 mod options;
 mod privileges;
@@ -17,11 +17,12 @@ use launch::Job;
 use sysfsd::View;
 
 use self::container::Container;
-pub(crate) use self::container::try_device_rules;
+pub(crate) use self::container::{add_preload, try_device_rules};
 pub(crate) use self::options::RunOptions;
 use crate::checkpoint::{self, Offer, Plan};
 use crate::families::{self, GrantOptions, NamedGpus};
 use crate::lease::{IMAGE_VARIABLE, SavedNames, grant_capabilities};
+use crate::seccomp::filter::Allowances;
 use crate::transport::cuse::{self, Numbering, Reservations};
 use crate::worker::{Journal, Worker};
 
@@ -71,7 +72,8 @@ pub(crate) fn run(options: &RunOptions) -> Result<u8> {
     let worker = Worker::start(&lease, holdings, journal)?;
     let (view, server) = View::new(machine).connect()?;
     let listener = (!options.cuse_only).then_some(&worker);
-    let container = Container::new(&lease.container, view, listener, images.as_ref())?;
+    let allowed = Allowances { user_namespaces: options.allow_user_namespaces, host_calls: false };
+    let container = Container::new(&lease.container, view, listener, images.as_ref(), allowed)?;
     let command = if images.is_some() { &["the job".into()][..] } else { &options.command };
     let (job, (server, _manifest)) =
         Job::start(command, &container, (server, checkpoint::publish(&manifest)?))?;

@@ -41,6 +41,9 @@ pub(crate) struct RunOptions {
     /// Check each verb and then let it run, sealed or not, as static and musl programs need. The risk: a hostile program can change a verb after the check, and so use its NICs as if it had every capability
     #[arg(long)]
     pub(super) allow_unsealed: bool,
+    /// Let the command make user namespaces, as Apptainer and enroot need. The filter and the device rules hold in them. The risk: more of the kernel is within reach
+    #[arg(long)]
+    pub(super) allow_user_namespaces: bool,
     /// Have UC queues need verbs-raw, so that tests have a queue to deny on soft-RoCE
     #[arg(long, hide = true)]
     pub(super) privileged_uc: bool,

@@ -54,6 +54,10 @@ pub(super) const FORBIDDEN_USES: &[Denial] = &[
     Denial { call: call!(SYS_clone3), argument: None, errno: Errno::ENOSYS },
 ];
 
+/// The calls that a user namespace and its mounts need. Outside of one they want a capability.
+pub(super) const NAMESPACE_CALLS: [libc::c_long; 4] =
+    [libc::SYS_clone, libc::SYS_open_tree, libc::SYS_setns, libc::SYS_unshare];
+
 /// Calls that fail with EPERM.
 pub(super) const FORBIDDEN_CALLS: &[Call] = &[
     call!(SYS_add_key),

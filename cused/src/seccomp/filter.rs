@@ -1,4 +1,4 @@
-//! The seccomp filter that `cused run` installs itself.
+//! The seccomp filter that `cused run` and the tasks of a Slurm step install themselves.
 
 use std::os::fd::OwnedFd;
 
@@ -6,7 +6,7 @@ use anyhow::Result;
 use launch::seccomp::{self, Action, Program, Rule};
 use nix::errno::Errno;
 
-use super::deny_list::{Denial, FORBIDDEN_CALLS, FORBIDDEN_USES, NEW_LISTENER};
+use super::deny_list::{Denial, FORBIDDEN_CALLS, FORBIDDEN_USES, NAMESPACE_CALLS, NEW_LISTENER};
 use super::fence;
 use super::masks::Mask;
 use crate::lease::IoctlSet;
@@ -16,6 +16,24 @@ use crate::lease::window::FencedCall;
 const OTHER_ABIS: Action = Action::Refuse(Errno::ENOSYS);
 const FORBID: Action = Action::Refuse(Errno::EPERM);
 
+/// The parts of the deny list that a filter leaves out. The traps and the fence always stay.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Allowances {
+    pub(crate) user_namespaces: bool,
+    /// The calls that only a container is refused, such as `perf_event_open` and `move_pages`.
+    pub(crate) host_calls: bool,
+}
+
+impl Allowances {
+    fn refuses(self, call: libc::c_long) -> bool {
+        match call {
+            libc::SYS_clone3 => true,
+            _ if NAMESPACE_CALLS.contains(&call) => !self.user_namespaces,
+            _ => !self.host_calls,
+        }
+    }
+}
+
 pub(crate) fn ioctl_rule(numbers: IoctlSet, action: Action) -> Rule {
     let rule = Rule::new(libc::SYS_ioctl, action).masked(1, numbers.mask, numbers.value);
     if numbers.any_of == 0 { rule } else { rule.any_bit(1, numbers.any_of) }
@@ -23,15 +41,25 @@ pub(crate) fn ioctl_rule(numbers: IoctlSet, action: Action) -> Rule {
 
 /// Filters this thread and all that it starts. Gives the listener, unless `trapped` is empty.
 pub(crate) fn install(trapped: &[IoctlSet]) -> Result<Option<OwnedFd>> {
-    seccomp::install(&rules(trapped), OTHER_ABIS)
+    install_with(trapped, Allowances::default())
+}
+
+pub(crate) fn install_with(trapped: &[IoctlSet], allowed: Allowances) -> Result<Option<OwnedFd>> {
+    seccomp::install(&rules(trapped, allowed), OTHER_ABIS)
 }
 
 /// The same filter, for another process to install.
-pub(crate) fn compile(trapped: &[IoctlSet]) -> Program {
-    Program::new(&rules(trapped), OTHER_ABIS)
+pub(crate) fn compile(trapped: &[IoctlSet], allowed: Allowances) -> Program {
+    Program::new(&rules(trapped, allowed), OTHER_ABIS)
 }
 
-fn rules(trapped: &[IoctlSet]) -> Vec<Rule> {
+/// As [`compile`], for the ioctls as a lease's record has them.
+pub(crate) fn compile_masks(trapped: &[Mask], allowed: Allowances) -> Program {
+    let set = |&Mask(mask, value): &Mask| IoctlSet { mask, value, any_of: 0 };
+    compile(&Vec::from_iter(trapped.iter().map(set)), allowed)
+}
+
+fn rules(trapped: &[IoctlSet], allowed: Allowances) -> Vec<Rule> {
     let refuse = |denial: &Denial| {
         let rule = Rule::new(denial.call.1, Action::Refuse(denial.errno));
         match denial.argument {
@@ -43,11 +71,12 @@ fn rules(trapped: &[IoctlSet]) -> Vec<Rule> {
     let traps = trapped.iter().map(|&numbers| ioctl_rule(numbers, Action::Notify));
     // Without a worker, nothing would answer the fence.
     let fenced = FencedCall::ALL.into_iter().filter(|_| !trapped.is_empty());
+    let calls = FORBIDDEN_CALLS.iter().filter(|call| allowed.refuses(call.1));
     traps
         .chain(fenced.flat_map(fence_rules))
         .chain([sysfsd::refuse_rdma_netlink(), own_listener])
-        .chain(FORBIDDEN_USES.iter().map(refuse))
-        .chain(FORBIDDEN_CALLS.iter().map(|call| Rule::new(call.1, FORBID)))
+        .chain(FORBIDDEN_USES.iter().filter(|it| allowed.refuses(it.call.1)).map(refuse))
+        .chain(calls.map(|call| Rule::new(call.1, FORBID)))
         .collect()
 }
 

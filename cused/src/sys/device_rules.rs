@@ -41,14 +41,25 @@ fn program(allowed: &[Allowed]) -> Vec<Instruction> {
     program
 }
 
+/// The rules of the cgroups above still apply.
+const ALLOW_MULTI: u32 = 2;
+
 /// Lets the processes of a cgroup open and make only these devices.
 pub(crate) fn attach(cgroup: &OwnedFd, allowed: &[Allowed]) -> Result<()> {
+    attach_as(cgroup, allowed, ALLOW_MULTI)
+}
+
+/// Like [`attach`], but takes the place of a program that was attached as the cgroup's only one.
+pub(crate) fn replace(cgroup: &OwnedFd, allowed: &[Allowed]) -> Result<()> {
+    // The kernel wants the flags with which the cgroup's present programs were attached.
+    attach_as(cgroup, allowed, 0).or_else(|_| attach(cgroup, allowed))
+}
+
+fn attach_as(cgroup: &OwnedFd, allowed: &[Allowed], flags: u32) -> Result<()> {
     const PROG_LOAD: i32 = 5;
     const PROG_ATTACH: i32 = 8;
     const PROG_TYPE_CGROUP_DEVICE: u32 = 15;
     const ATTACH_CGROUP_DEVICE: u32 = 6;
-    /// The rules of the cgroups above still apply.
-    const ALLOW_MULTI: u32 = 2;
 
     #[repr(C)]
     struct Load(u32, u32, *const Instruction, *const libc::c_char);
@@ -68,7 +79,7 @@ pub(crate) fn attach(cgroup: &OwnedFd, allowed: &[Allowed]) -> Result<()> {
     })?;
     // SAFETY: the result is a new descriptor that nothing else owns.
     let loaded = unsafe { OwnedFd::from_raw_fd(fd.try_into()?) };
-    let attach = Attach(cgroup.as_raw_fd(), loaded.as_raw_fd(), ATTACH_CGROUP_DEVICE, ALLOW_MULTI);
+    let attach = Attach(cgroup.as_raw_fd(), loaded.as_raw_fd(), ATTACH_CGROUP_DEVICE, flags);
     // SAFETY: `attach` is the start of `union bpf_attr` for this command.
     Errno::result(unsafe {
         libc::syscall(libc::SYS_bpf, PROG_ATTACH, &raw const attach, size_of::<Attach>())

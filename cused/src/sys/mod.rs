@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod blocks;
+pub(crate) mod cgroup;
 pub(crate) mod device_rules;
 pub(crate) mod empty_root;
 pub(crate) mod fds;

@@ -121,6 +121,23 @@ fn the_real_device_is_out_of_reach() {
 }
 
 #[test]
+fn user_namespaces_are_refused_or_else_change_no_verdict() {
+    sh(&format!("{LEASE} unshare -Urm true")).ends(1, &["Operation not permitted"]);
+    let inside = "cused run --uverbs uverbs0 --allow-user-namespaces -- unshare -Urm";
+    let script = format!(
+        "mount -t tmpfs new /mnt; mkdir /mnt/sys; mount --rbind /sys /mnt/sys; ls /mnt/sys/class/infiniband
+         for try in 'umount /sys' 'mount -o remount,rw,bind /sys/fs/cgroup' 'unshare -n mount -t sysfs new /mnt' \
+           'unshare -pf mount -t proc new /mnt'; do ! $try || echo $try; done 2>/dev/null
+         {CLIENT} filter; {CLIENT} other-ways"
+    );
+    std::fs::write("/tmp/in-namespace", script).unwrap();
+    sh("rm -f /tmp/real-uverbs; mknod /tmp/real-uverbs c 231 192").ok();
+    let outside = sh(&format!("{LEASE} sh -c '{CLIENT} filter; {CLIENT} other-ways'")).ok();
+    let expected = format!("rxe0\n{}", outside.replace("namespace: EPERM", "namespace: ok"));
+    assert_eq!(sh(&format!("{inside} sh -e /tmp/in-namespace")).ok(), expected);
+}
+
+#[test]
 fn the_command_has_a_default_containers_privileges_and_the_hosts_files() {
     sh("mkdir -p /tmp/stray; mount -t sysfs sysfs /tmp/stray").ok();
     let script = "grep -E \"^Cap(Eff|Bnd)\" /proc/self/status; ls /tmp/stray; umount /sys || echo kept; \
