@@ -66,3 +66,23 @@ cused:
 
   # Where NVIDIA's libraries and programs are found. With [], none is mounted.
   # nvidia_dirs: [/usr/lib/x86_64-linux-gnu, /usr/lib64, /usr/bin]
+
+# Each step reads these as it starts. See docs/slurm.md.
+slurm:
+  # Let steps make user namespaces, as Apptainer and enroot need.
+  # user_namespaces: false
+
+  # A step's NICs: nearest, all or none.
+  # nic_choice: nearest
+
+  # The ibdevs that steps may get. With [], any.
+  # nics: []
+
+  # The bus ids of the GPUs in gres.conf, if that leaves some out.
+  # gpus: []
+
+  # The capabilities of each lease, as for --caps. A privileged one must be in cused.privileged too.
+  # capabilities: []
+
+  # Further character devices that a step keeps, if the node has them and Slurm allows them.
+  # devices: [/dev/fuse, /dev/knem, /dev/xpmem]

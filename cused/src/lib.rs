@@ -4,6 +4,7 @@
 //!
 //! ```text
 //! cli
+//! slurm                a Slurm step's way into a lease of the daemon's
 //! run, daemon          the two ways to hold a lease
 //! checkpoint           saving a lease, and restoring its job on other devices
 //! worker               a lease's process: threads, dispatch, trace, confinement
@@ -20,6 +21,7 @@ mod families;
 mod lease;
 mod run;
 mod seccomp;
+mod slurm;
 mod sys;
 mod transport;
 mod worker;

@@ -115,6 +115,8 @@ fn a_mistake_is_named_with_its_file_and_line() {
             "cused:\n  allow_unlisted_driver: true\n  require_listed_driver: true\n",
             ["line ", "both true; remove one"],
         ),
+        ("slurm:\n  devices: [/dev/../etc/passwd]\n", ["line 4", "not a path below /dev"]),
+        ("slurm:\n  nic_choice: near\n", ["line 4", "nearest"]),
         ("run_dir: run\n", ["line 3", "not an absolute path"]),
         ("run_dir: /a\nrun_dir: /b\n", ["line 4", "duplicate"]),
     ] {

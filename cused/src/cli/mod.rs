@@ -17,7 +17,7 @@ use crate::checkpoint::{self, SaveOptions};
 use crate::families::TableOptions;
 use crate::families::verbs;
 use crate::run::{self, RunOptions};
-use crate::{daemon, worker};
+use crate::{daemon, slurm, worker};
 
 /// Gives a command its GPUs and RDMA NICs, and no others, through devices that filter ioctls.
 #[derive(Parser)]
@@ -50,6 +50,9 @@ enum Action {
         #[arg(long, value_name = "DEVICE")]
         wants: Option<String>,
     },
+    /// The work of the plugin for Slurm
+    #[command(hide = true, subcommand)]
+    Slurm(slurm::Action),
     /// The daemon's own process for a lease
     #[command(hide = true)]
     Worker,
@@ -96,6 +99,7 @@ pub fn main() -> ExitCode {
         Action::Serve(options) => daemon::serve(&options),
         Action::SeccompProfile(options) => seccomp_profile::print(&options),
         Action::Hook { socket, wants } => daemon::hook(&socket, wants.as_deref()),
+        Action::Slurm(action) => slurm::run(&action),
         Action::Worker => worker::serve_as_worker(),
         Action::DeviceOpener => verbs::serve_as_opener(),
         Action::Remount => daemon::remount(),

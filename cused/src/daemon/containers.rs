@@ -86,7 +86,7 @@ pub(super) fn take_listener(leases: &Leases<'_>, runtime: &UnixStream) -> Result
             .context("its seccomp profile is not gpugate's, or is older than the driver's table")?;
         if let Some(first) = Process::find(state.pid).or_else(|| Process::find(pid)) {
             for (name, _) in &granted {
-                note_container(leases, name, &state.id, &first, &dir)?;
+                note_container(leases, name, &state.id, &first, Some(&dir))?;
             }
         }
         let socket = workers::socket(leases.config, leader);
@@ -115,12 +115,12 @@ fn bundle_dir(leases: &Leases<'_>, state: &State) -> Result<Option<PathBuf>> {
 }
 
 /// Counts a container as the lease's. Gives false if it was counted already.
-fn note_container(
+pub(super) fn note_container(
     leases: &Leases<'_>,
     name: &Name,
     id: &str,
     first: &Process,
-    bundle: &Path,
+    bundle: Option<&Path>,
 ) -> Result<bool> {
     let mut table = lock(&leases.table);
     let record = table.get_mut(name).with_context(|| format!("the lease {name} is gone"))?;
@@ -130,7 +130,7 @@ fn note_container(
         return Ok(false);
     }
     record.containers.push((id.to_owned(), first.clone()));
-    record.bundles.insert(id.to_owned(), bundle.to_owned());
+    record.bundles.extend(bundle.map(|bundle| (id.to_owned(), bundle.to_owned())));
     tracing::info!("lease {name}: container {id} has started");
     // A full disk must not cost a job its devices.
     if let Err(error) = leases.records.save(name, record) {
@@ -148,7 +148,7 @@ pub(super) fn start(leases: &Leases<'_>, state: &State) -> Result<JoinReply> {
     let first = Process::find(state.pid).context("its first process has ended")?;
     let mut is_new = false;
     for (name, _) in granted(leases, &bundle) {
-        is_new |= note_container(leases, &name, &state.id, &first, &state.bundle)?;
+        is_new |= note_container(leases, &name, &state.id, &first, Some(&state.bundle))?;
     }
     if is_new && !has_profile {
         tracing::warn!("container {} {LACKS_PROFILE}", state.id);

@@ -18,10 +18,12 @@ mod record;
 mod remount;
 mod repair;
 mod sweep;
+mod tasks;
 mod user_namespace;
 mod watch;
 mod workers;
 
+use std::os::fd::OwnedFd;
 use std::thread;
 
 use anyhow::{Result, ensure};
@@ -77,7 +79,7 @@ pub(crate) fn serve(options: &ServeOptions) -> Result<u8> {
     tracing::info!("keeping {} lease(s)", lock(&leases.table).len());
 
     thread::scope(|scope| {
-        scope.spawn(|| control::serve(&requests, |request, _| answer(request, leases)));
+        scope.spawn(|| control::serve(&requests, |request, fds| answer(request, &fds, leases)));
         scope.spawn(|| {
             control::accept(&listeners, |runtime, admitted| {
                 if let Err(error) =
@@ -96,7 +98,11 @@ pub(crate) fn serve(options: &ServeOptions) -> Result<u8> {
     })
 }
 
-fn answer(request: LeaseRequest, leases: &Leases<'_>) -> Result<serde_json::Value> {
+fn answer(
+    request: LeaseRequest,
+    fds: &[OwnedFd],
+    leases: &Leases<'_>,
+) -> Result<serde_json::Value> {
     let one = |lease| to_value(edits::with_driver_files(leases.config, vec![lease]).pop());
     Ok(match request {
         LeaseRequest::Create(new) => one(leases.create(new, &Default::default())?),
@@ -115,6 +121,12 @@ fn answer(request: LeaseRequest, leases: &Leases<'_>) -> Result<serde_json::Valu
         }
         LeaseRequest::Prepare { bundle, owner_pid } => {
             to_value(prepare::prepare(leases, &bundle, owner_pid)?)
+        }
+        LeaseRequest::DescribeTask { name, user_namespaces } => {
+            to_value(tasks::describe(leases, &name, user_namespaces)?)
+        }
+        LeaseRequest::StartTask { name, task, pid, uid } => {
+            to_value(tasks::start(leases, &name, &task, pid, uid, fds)?)
         }
         LeaseRequest::HookFailed { container, cause } => {
             tracing::error!("container {container} cannot start: {cause}");

@@ -1,6 +1,7 @@
 //! The one configuration file of both daemons and the device plugin.
 
 mod kubernetes;
+mod slurm;
 
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
@@ -13,6 +14,7 @@ use serde::de::{Error, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
 pub use self::kubernetes::*;
+pub use self::slurm::{NicChoice, Slurm};
 
 /// The configuration's path, unless `--config` gives another.
 pub const DEFAULT_FILE: &str = "/etc/gpugate/config.yaml";
@@ -67,6 +69,9 @@ pub struct Config {
     /// The settings of the device plugin.
     #[serde(deserialize_with = "kubernetes::section")]
     pub kubernetes: Kubernetes,
+    /// The settings of Slurm's steps.
+    #[serde(deserialize_with = "section")]
+    pub slurm: Slurm,
 }
 
 impl Default for Config {
@@ -79,6 +84,7 @@ impl Default for Config {
             sysfsd: Sysfsd::default(),
             cused: Cused::default(),
             kubernetes: Kubernetes::default(),
+            slurm: Slurm::default(),
         }
     }
 }

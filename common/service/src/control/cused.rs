@@ -109,6 +109,43 @@ pub enum LeaseRequest {
         /// The process that will start the container, and that owns a new lease until then.
         owner_pid: i32,
     },
+    /// Asks what a task needs in order to enter a lease. A task is a process of the host's that no
+    /// runtime starts, such as one of a Slurm step. The reply is a [`TaskReply`].
+    DescribeTask {
+        /// The lease's name.
+        name: Name,
+        /// Whether the filter lets the task make user namespaces.
+        user_namespaces: bool,
+    },
+    /// Brings the listener of that filter, and counts the task as one of the lease's containers.
+    /// The reply is null.
+    StartTask {
+        /// The lease's name.
+        name: Name,
+        /// The task's name among the lease's containers.
+        task: String,
+        /// The task's process.
+        pid: i32,
+        /// The user that the task will run as.
+        uid: u32,
+    },
+}
+
+/// What a task must apply to itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TaskReply {
+    /// The lease, whose edits lack the driver's files, as a task has the host's.
+    pub lease: LeaseReply,
+    /// The seccomp filter, as the bytes of its `struct sock_filter`s.
+    pub filter: Vec<u8>,
+}
+
+impl TaskReply {
+    /// A reply with these keys.
+    pub fn new(lease: LeaseReply, filter: Vec<u8>) -> Self {
+        Self { lease, filter }
+    }
 }
 
 impl LeaseRequest {

@@ -14,6 +14,7 @@ mod hints;
 mod imex;
 mod mig;
 mod proxy;
+mod real_nodes;
 mod records;
 mod repeats;
 mod uvm_init;
@@ -31,6 +32,7 @@ pub(crate) use self::driver::Module;
 use self::files::{DriverFiles, Image, Installer, is_driver_file};
 #[cfg(feature = "bench")]
 pub(crate) use self::proxy::NvidiaProxy;
+pub(crate) use self::real_nodes::real_nodes;
 pub(crate) use self::records::offered_gpus;
 use super::diagnosis::{Diagnosis, Host};
 use super::family::{Catalog, Family, Proxy, Rootfs};
