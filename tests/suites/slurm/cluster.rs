@@ -17,7 +17,10 @@ pub(crate) const TRAFFIC: &str = "ibv_rc_pingpong -e -g 1 -n 20 >/dev/null &
 /// Starts the cluster if need be, and waits until it has no job.
 pub(crate) fn idle() {
     static STARTED: Once = Once::new();
-    STARTED.call_once(|| _ = sh(concat!(env!("CARGO_MANIFEST_DIR"), "/suites/slurm/start")).ok());
+    STARTED.call_once(|| {
+        sh(concat!(env!("CARGO_MANIFEST_DIR"), "/suites/slurm/start")).ok();
+        eprint!("{}", sh("slurmd -V").ok());
+    });
     wait_until("the node is idle", || {
         sh("for unit in controller node; do systemctl is-active $unit || ! journalctl -n 20 -u $unit; done").ok();
         sh("scancel --partition all; sinfo -h -o %t").stdout == "idle\n"
