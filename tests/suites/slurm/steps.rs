@@ -40,6 +40,26 @@ fn a_step_sees_one_gpu_and_its_nic_and_its_lease_ends_with_it() {
 }
 
 #[test]
+fn a_steps_nic_is_the_one_on_its_gpus_switch() {
+    let _nics = Change::new(
+        "insmod /run/guest-kernel/movable/on_pci.ko
+         for n in 0 1; do
+           ip link set eth$n up; rdma link add rxe_pci$n type rxe netdev eth$n
+           until grep -q ACTIVE /sys/class/infiniband/rxe_pci$n/ports/1/state; do sleep 1; done
+         done",
+        "for n in 0 1; do rdma link delete rxe_pci$n; ip link set eth$n down; done; rmmod on_pci",
+    );
+    // /sys/devices/ROOT/PORT/SWITCH, of the GPU and then of each NIC.
+    let look = "cd /sys; echo $(readlink -f bus/pci/devices/$(ls /proc/driver/nvidia/gpus) \
+        class/infiniband/* | cut -d/ -f6)";
+    let task = script("first", &format!("{look}; exec sleep 1d"));
+    let mut first = Running::start(&as_user(&format!("srun --gres=gpu:1 {task}")));
+    assert_eq!(first.await_output("\n"), "0000:41:00.0 0000:41:00.0\n");
+    assert_eq!(srun("--gres=gpu:1", look).ok(), "0000:81:00.0 0000:81:00.0\n");
+    idle();
+}
+
+#[test]
 fn libcuda_does_a_whole_job_and_rdma_traffic_flows() {
     idle();
     let _nics = Change::setting("nics: [rxe0]");
