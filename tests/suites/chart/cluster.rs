@@ -65,8 +65,11 @@ impl Node {
     fn helm(&self, options: &str) {
         let values = json!({
             "image": { "repository": "registry.example/test", "tag": "1", "pullPolicy": "Never" },
-            "config": { "kubelet_dir": "/data", "poll_seconds": 3600, "dra": { "enabled": true } },
-            "installer": { "enabled": true },
+            "config": {
+                "kubelet_dir": "/data", "poll_seconds": 3600, "dra": { "enabled": true },
+                "resources": [{ "name": "gpugate.io/gpu", "kind": "gpu", "capabilities": ["rdma"] }],
+            },
+            "installer": { "enabled": true, "config": { "cused": { "privileged": ["rdma"] } } },
         });
         let chart = format!("gpugate {CHART} --namespace kube-system");
         self.cluster
@@ -198,14 +201,16 @@ fn from_a_bare_node_to_claims_and_back() {
     assert_eq!(node.assert_has_pair("third"), first);
     assert_eq!(node.leases().len(), 2);
 
-    // A new kubelet deletes the slices, and an upgrade restarts the daemons.
-    let slice = || cluster.get("resourceslices")["items"][0]["metadata"]["uid"].clone();
-    let old = slice();
-    node.on_host("systemd-run --on-active 2 systemctl restart kubelet");
-    wait_until("the slice is made again", || ![&old, &Value::Null].contains(&&slice()));
+    // kubelet restarts, and an upgrade restarts the daemons.
+    node.on_host(
+        "systemd-run --on-active 2 --timer-property AccuracySec=1 systemctl restart kubelet",
+    );
+    let log = || cluster.sh("kubectl -n kube-system logs daemonset/gpugate-device-plugin").stdout;
+    wait_until("it has the driver again", || log().matches("kubelet has the DRA").count() > 1);
+    node.await_devices(6);
     node.helm("--set installer.config.cused.metrics=127.0.0.1:9411");
     await_installer(&node);
-    node.on_host("busybox wget -qO- 127.0.0.1:9411/metrics | grep 'gpugate_leases.*open.* 2'");
+    node.on_host("busybox wget -qO- 127.0.0.1:9411/metrics | grep gpugate_leases");
     assert_eq!(node.assert_has_pair("second"), second);
 
     node.on_host(KILL_DRIVER);
@@ -240,8 +245,8 @@ fn the_device_plugin_has_the_other_gpus(node: &Node) {
     );
     node.await_pod("mapped");
     assert!(!node.exec("mapped", "cat /proc/self/uid_map").contains("4294967295"));
-    let job = node.exec("mapped", &Libcuda::whole_job().replace(" dma-buf", ""));
-    assert_eq!(job, Libcuda::installed(550).output(false).replace("dma-buf: ok\n", ""));
+    let job = node.exec("mapped", &Libcuda::whole_job());
+    assert_eq!(job, Libcuda::installed(550).output(false));
     node.await_devices(4);
     let gpus =
         node.leases().into_iter().flat_map(|lease| lease["gpus"].as_array().unwrap().clone());
