@@ -10,6 +10,12 @@ use serde::{Deserialize, Serialize};
 /// The usual `vm.mmap_min_addr`. The preload has the same two figures.
 const START: u64 = 0x1_0000;
 const END_IN_PAGES: u64 = 512;
+/// aarch64 kernels have pages of 4, 16 or 64 KiB.
+const LARGEST_PAGE: u64 = if cfg!(target_arch = "aarch64") { 64 << 10 } else { 4 << 10 };
+
+/// The fence traps calls below this address, which is the window's end with the largest pages. A
+/// profile is printed on one machine and used on others, so it must not depend on the page size.
+pub(crate) const FENCE_END: u64 = END_IN_PAGES * LARGEST_PAGE;
 
 /// The top byte of an address, which `munmap` and `mremap` ignore.
 pub(crate) const TAG: u64 = 0xff << 56;

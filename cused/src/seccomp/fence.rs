@@ -21,7 +21,7 @@ fn bits(of: u64) -> impl Iterator<Item = u64> + Clone {
 }
 
 pub(super) fn cases(call: FencedCall) -> Cases {
-    let end = window::bounds().end;
+    let end = window::FENCE_END;
     let (low, high) = (|index| Test::below(index, end), |index| Test::at_least(index, end));
     let (set, clear) =
         (|index, bit| Test::bits(index, bit, bit), |index, bit| Test::bits(index, bit, 0));

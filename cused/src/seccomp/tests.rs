@@ -57,7 +57,10 @@ fn uses_of_fenced_calls() -> impl Iterator<Item = (FencedCall, [u64; 6])> {
     let Range { start, end } = window::bounds();
     let low = [0, 1, 2, 3, 15, 0x10, 0x23, 0x2000, 0x4000, 0x1_0000_0023, start, end - 1, end];
     let high = [1 << 40, 1 << 55, 1 << 56 | start, 1 << 57 | end, 1 << 63 | 1 << 40, u64::MAX];
-    let values = [&low[..], &high].concat();
+    let mut values = [&low[..], &high].concat();
+    if end != window::FENCE_END {
+        values.extend([window::FENCE_END - 1, window::FENCE_END]);
+    }
     let mut seed = 1_u64;
     let mut pick = move || {
         seed = seed.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
