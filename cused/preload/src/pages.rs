@@ -73,10 +73,11 @@ pub(crate) fn take(shelf: &Shelf, content: &impl Content) -> Result<Option<Slot>
     }
 
     let growing = pool.lock(MAX_SLOTS).hold();
-    // Copies leave half of the slots to requests that have none yet.
+    // Copies leave half of the slots to requests that have none yet, and all of a short window.
     let claimed = shelf.claimed.load(Acquire);
+    let has_room = claimed < shelf.size / 2 && !window::is_cut_short(pool.page);
     let index = match copies().next() {
-        Some(first) if copies().count() >= MAX_COPIES || claimed >= shelf.size / 2 => first,
+        Some(first) if copies().count() >= MAX_COPIES || !has_room => first,
         None if claimed == shelf.size => return Ok(None),
         _ => pool.make(shelf, content)?,
     };

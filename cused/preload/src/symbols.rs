@@ -44,6 +44,12 @@ unsafe extern "C" {
     static _DYNAMIC: [usize; 2];
 }
 
+/// Whether the program is at the address that it was linked for, not being position-independent.
+pub(crate) fn is_program_fixed() -> bool {
+    // SAFETY: the loader has made the list, which starts with the program, before any code runs.
+    unsafe { _r_debug.first.as_ref() }.is_some_and(|program| program.base == 0)
+}
+
 /// This library, and then the objects that were loaded after it.
 pub(crate) fn from_own() -> impl Iterator<Item = &'static Object> {
     // SAFETY: the loader has made the list before any code runs. Callers stop at the C library,

@@ -6,10 +6,13 @@
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
+use crate::symbols;
 use crate::sys::{self, File, Result};
 
 const START: usize = 0x1_0000;
 const END_IN_PAGES: usize = 512;
+/// Where linkers put a program that is not position-independent.
+const FIXED_PROGRAM: usize = 0x40_0000;
 
 const PROT_READ: usize = 1;
 const PROT_READ_WRITE: usize = 3;
@@ -22,6 +25,12 @@ const NO_FILE: usize = usize::MAX;
 
 /// The end of the last ordinary page that was mapped in the window, or of the window once it is full.
 static FILLED: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether the program lies in the window, as it can where pages are large. The fence then holds
+/// only the pages below the program: 30, if they have 64 KiB.
+pub(crate) fn is_cut_short(page: usize) -> bool {
+    END_IN_PAGES * page > FIXED_PROGRAM && symbols::is_program_fixed()
+}
 
 /// New ordinary memory, at the kernel's choice of address.
 pub(crate) fn anywhere(size: usize) -> Result {
