@@ -12,6 +12,8 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 const POD: &str = "hgx-h100 --gpu 0,1 --uverbs mlx5_0,mlx5_1";
+/// NVIDIA published no wheel of 2.22 for aarch64.
+const OLDEST: &str = if cfg!(target_arch = "x86_64") { "2.22.3" } else { "2.23.4" };
 /// As in Docker, there is no `/dev/fuse`.
 const NO_FUSE: &str = "unshare -Urm sh -c 'mount --bind /dev/null /dev/fuse; exec \"$@\"' -";
 
@@ -30,7 +32,7 @@ fn plan(outcome: &Value) -> [&Value; 3] {
 
 #[test]
 fn a_machine_with_only_python_finds_its_wheel_and_prints_rings_with_fuse_and_without() {
-    for version in ["newest", "2.22.3"] {
+    for version in ["newest", OLDEST] {
         let home = TempDir::new().unwrap();
         let home = home.path().display();
         sh(&format!("python3 -m venv --without-pip {home}/venv")).ok();
@@ -66,7 +68,7 @@ fn a_wheel_plans_as_the_static_library_of_its_version_does() {
 #[test]
 fn a_call_without_a_stub_is_reported_and_a_stripped_library_is_refused() {
     let dir = TempDir::new().unwrap();
-    let (dir, library) = (dir.path().display(), wheel("2.22.3") + "/nvidia/nccl/lib/libnccl.so.2");
+    let (dir, library) = (dir.path().display(), wheel(OLDEST) + "/nvidia/nccl/lib/libnccl.so.2");
     let run = |options: &str| {
         script(&format!("{} sysfsd nccl {POD} --nccl {dir}/libnccl.so.2 {options}", *SETUP))
     };
@@ -120,7 +122,7 @@ fn nvlink_joins_the_trays_of_a_rack_and_blackwell_needs_a_newer_nccl() {
     assert!(rack["ring_gigabytes"].as_f64() > apart["ring_gigabytes"].as_f64());
 
     let pod = "hgx-b300 --gpu 0,1 --uverbs mlx5_0,mlx5_1";
-    let (new, old) = (run(pod), run(&format!("{pod} --nccl {}", wheel("2.22.3"))));
+    let (new, old) = (run(pod), run(&format!("{pod} --nccl {}", wheel(OLDEST))));
     assert_eq!(column(&new["gpus"][1]["nics"], "path"), ["PIX"]);
     for (outcome, codes) in [(&rack, &[][..]), (&new, &[]), (&old, &["nccl-too-old"])] {
         assert_eq!(column(&outcome["findings"], "code"), codes);

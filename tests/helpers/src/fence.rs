@@ -11,5 +11,7 @@ pub fn ways_that_end<'a>(output: &'a str, end: &str) -> Vec<&'a str> {
 pub fn assert_no_way_wins(output: &str) {
     assert_eq!(ways_that_end(output, "changed"), [""; 0], "{output}");
     assert_eq!(ways_that_end(output, "denied")[..3], ["private", "segment", "above"], "{output}");
-    assert_eq!(ways_that_end(output, "held").len(), 27, "{output}");
+    // One way is a 32-bit call.
+    let ways = if cfg!(target_arch = "x86_64") { 27 } else { 26 };
+    assert_eq!(ways_that_end(output, "held").len(), ways, "{output}");
 }

@@ -108,6 +108,7 @@ fn the_real_device_is_out_of_reach() {
             "mknod: EPERM",
             "a node among the host's files: EPERM",
             "write: EACCES",
+            #[cfg(target_arch = "x86_64")]
             "32-bit call reaches the driver: no",
             "netlink: EPROTONOSUPPORT",
             "cgroup: EROFS",
@@ -179,6 +180,9 @@ fn the_preload_is_tied_to_no_glibc() {
             "_r_debug",
             "abort",
             "clock_gettime",
+            // Rust's atomics ask whether the CPU has LSE.
+            #[cfg(target_arch = "aarch64")]
+            "getauxval",
             "getenv",
             "getpagesize",
             "sigprocmask",

@@ -80,11 +80,14 @@ static void other_ways(void) {
     } legacy = {{IB_USER_VERBS_CMD_ALLOC_PD, sizeof legacy / 4, sizeof response / 4}, (uintptr_t)&response};
     report("write", write(fd, &legacy, sizeof legacy));
 
+    // Only on x86-64 can a 64-bit program make a 32-bit call.
+#ifdef __x86_64__
     struct request *low = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
     *low = method(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_CONTEXT);
     int result = 54; // ioctl on i386
     __asm__ volatile("int $0x80" : "+a"(result) : "b"(fd), "c"(RDMA_VERBS_IOCTL), "d"(low) : "memory");
     fact("32-bit call reaches the driver", result != -ENOSYS);
+#endif
 
     report("netlink", syscall(SYS_socket, AF_NETLINK, SOCK_RAW, NETLINK_RDMA));
     report("cgroup", open("/sys/fs/cgroup/cgroup.procs", O_WRONLY));

@@ -1,3 +1,5 @@
+// usage: crowd [pages]
+//
 // Uses the preload from threads, children and signal handlers at once, and counts its pages.
 #include "request.h"
 
@@ -56,7 +58,7 @@ static int preloads_pages(void) {
 }
 
 int main(int argc, char **argv) {
-    if (argc == 2) return round_trip(), 0;
+    if (argc == 2 && !strcmp(argv[1], "once")) return round_trip(), 0;
     MUST(dup2(open_context(), DEVICE) >= 0);
     signal(SIGUSR1, handle);
 
@@ -70,6 +72,7 @@ int main(int argc, char **argv) {
     while (rounds < 1500 || handled < THREADS) usleep(1000);
     over = 1;
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+    if (argc == 2) return printf("%d\n", preloads_pages()), 0;
     printf("children that made verbs: %d\n", children);
     // One to open the context, and at most four copies each of the other two requests.
     fact("at most 9 pages", preloads_pages() <= 9);

@@ -11,7 +11,7 @@
 #include <sys/uio.h>
 #include <sys/wait.h>
 
-#define GENUINE ((char *)0x80000)
+#define GENUINE ((char *)(0x80L * PAGE))
 #define MARKER ((char *)0x10000)
 
 enum { DEVICE = 100, FILE_OF_PAGE, FILE_OF_MARKER };

@@ -15,7 +15,7 @@ int main(int argc, char **argv) {
         report("import", ibv_import_device(dup(context->cmd_fd)) ? 0 : -1);
         return 0;
     }
-    enum { LIMIT = 64 * PAGE };
+    const size_t LIMIT = 64 * PAGE;
     MUST(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){LIMIT, LIMIT}) == 0);
     struct ibv_pd *pd = ibv_alloc_pd(context);
     char *memory = mmap(NULL, 2 * LIMIT, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

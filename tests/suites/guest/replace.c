@@ -52,7 +52,7 @@ static void above_the_window(void) { map_before_ordinary(HIGH, file, MAP_SHARED)
 // The kernel unmaps a ring's whole length, whatever is there by then.
 static void in_a_ring(void) {
     aio_context_t ring = 0;
-    MUST(syscall(SYS_io_setup, 512, &ring) == 0);
+    MUST(syscall(SYS_io_setup, PAGE / 8, &ring) == 0);
     size_t size = (((unsigned *)ring)[1] + 1) * sizeof(struct io_event);
     mremap((void *)ring, size, size, MOVE, AT - PAGE), munmap(AT, 2 * PAGE);
     as_the_preload_does();
@@ -118,10 +118,13 @@ static void move_heap(void) {
     syscall(SYS_brk, AT);
 }
 
+// Only on x86-64 can a 64-bit program make a 32-bit call.
+#ifdef __x86_64__
 static void unmap_32(void) {
     long call = 91;
     __asm__ volatile("int $0x80" : "+a"(call) : "b"(AT), "c"(PAGE) : "memory", "r8", "r9", "r10", "r11");
 }
+#endif
 
 static void advise_by_ring(void) {
     struct io_uring_params ring = {0};
@@ -150,7 +153,10 @@ static const struct way {
     void (*place)(void), (*change)(void);
     char *page;
 } ways[] = {
-    WAY(nothing), WAY(unmap), WAY(unmap_from_below), WAY(unmap_from_null), WAY(unmap_tagged), WAY(unmap_32),
+    WAY(nothing), WAY(unmap), WAY(unmap_from_below), WAY(unmap_from_null), WAY(unmap_tagged),
+#ifdef __x86_64__
+    WAY(unmap_32),
+#endif
     WAY(map_over), WAY(map_from_below), WAY(map_with_high_flags), WAY(move_onto), WAY(move_from_below),
     WAY(move_away), WAY(grow_away), WAY(shrink_neighbour), WAY(shrink_around),
     WAY(attach_over), WAY(attach_at_zero), WAY(move_heap), WAY(make_writable),

@@ -16,7 +16,11 @@
 #include <unistd.h>
 
 #define NODE "/dev/infiniband/uverbs0"
+#ifdef __x86_64__
 #define PAGE 4096
+#else
+#define PAGE getpagesize()
+#endif
 #define SYS_MSEAL 462
 // A free address above the window.
 #define HIGH ((char *)0x500000000)
@@ -98,8 +102,8 @@ static inline int memfd_ending_in(const void *bytes, size_t size, int seals) {
 
 // Two free pages in the window, far above the preload's.
 static inline char *low_address(void) {
-    static char *next = (char *)0x170000;
-    return next -= 2 * PAGE;
+    static size_t next = 0x170;
+    return (char *)((next -= 2) * PAGE);
 }
 
 // Maps `file` read-only at a free address, and an ordinary page after it unless one is there.
