@@ -1,6 +1,7 @@
 /* The structs of libibverbs that the stubs fill in, so that a build needs no headers of it. */
 #pragma once
 
+#include <pthread.h>
 #include <stdint.h>
 
 struct device {
@@ -13,8 +14,9 @@ struct context {
 	struct device *device;
 	void *operations[32];
 	int command_fd, event_fd, completion_vectors;
-	/* All null, which tells a caller that there are no extended calls. */
-	char rest[52];
+	pthread_mutex_t mutex;
+	/* Null, which tells a caller that there are no extended calls. */
+	void *extended;
 };
 
 struct device_attributes {
