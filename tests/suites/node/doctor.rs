@@ -12,7 +12,7 @@ fn the_doctor_starts_a_container_and_misses_no_stopped_daemon_or_library() {
         report.contains("ok       a container under runc, with gpugate.io/gpu=0 and"),
         "{report}"
     );
-    let packed = sh("cd /run; tar xf report.tar.gz; cd gpugate-report; grep -l 'cused.*lease' *; cat doctor.txt; sysfsd show snapshot.yaml").ok();
+    let packed = sh("cd /tmp; tar xf /run/report.tar.gz; mv gpugate-report report; cd report; grep -l 'cused.*lease' *; cat doctor.txt; sysfsd show snapshot.yaml").ok();
     assert!(
         packed.starts_with("journal.txt\n")
             && packed.contains("a container under")

@@ -35,7 +35,7 @@ pub(crate) fn make_image(dir: &str) {
         "mkdir -p {dir}/{{root,upper,work}}; cd {dir}
          mount -t overlay -o lowerdir=/,upperdir=upper,workdir=work image root
          rm root/usr/bin/nvidia-smi root/usr/lib/x86_64-linux-gnu/lib{{cuda,nvidia-}}*
-         cp --remove-destination /usr/bin/gpu-client root/usr/bin"
+         cp --remove-destination /usr/bin/{{cuda-job,gpu-client}} root/usr/bin"
     ))
     .ok();
 }
