@@ -77,7 +77,7 @@ fn assert_readers_work(files: Vec<PathBuf>) {
         let shown = script(&format!("sysfsd show --json {}", file.display()));
         let Ok(survey) = serde_json::from_str::<serde_json::Value>(&shown.stdout) else { continue };
         let served = script(&format!(
-            "sysfsd run {} -- sh -ec 'lspci -t; lspci -D; ! test -e /dev/infiniband || ibv_devices; ls /sys/class/* | grep ^rdmap || true; hwloc-calc -N pu all'",
+            "sysfsd run {} -- sh -ec 'lspci -t; lspci -D; ! ls /sys/class/infiniband_verbs | grep -q ^uverbs || ibv_devices; ls /sys/class/* | grep ^rdmap || true; hwloc-calc -N pu all'",
             file.display()
         ))
         .ok();

@@ -40,7 +40,7 @@ fn yaml_that_is_too_long_or_too_deep_is_refused_in_our_own_words() {
     let sockets = description(format!("sockets: [{}]", "{},".repeat(2_000_000)));
     refused(sockets, &all(), &["line 3", "limit of 200000 keys and values"]);
     for depth in [100, 100_000] {
-        let switches = "[{kind: switch, devices: ".repeat(depth);
+        let switches = "[{kind: switch, pci: ".repeat(depth);
         let deep = description(format!("sockets: [{{pci: {switches}"));
         refused(deep, &all(), &["line 3", "nested too deep"]);
     }

@@ -127,24 +127,25 @@ fn a_container_without_the_profile_is_counted_and_logged_or_else_refused() {
 #[ignore = "it needs a guest of its own, in the suite selinux"]
 fn selinux_lets_a_confined_container_use_its_lease() {
     const POLICY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/suites/node/selinux.cil");
+    let _registered = register("podman");
     sh(&format!(
-        "cd /run; secilc -o policy -f /dev/null {POLICY}
+        "systemctl stop cused sysfsd; cd /run; secilc -o policy -f /dev/null {POLICY}
          mountpoint -q /sys/fs/selinux || mount -t selinuxfs selinuxfs /sys/fs/selinux
          dd if=policy of=/sys/fs/selinux/load bs=1M; echo 1 >/sys/fs/selinux/enforce
          mkdir -p /var/lib/gpugate /etc/selinux/test/contexts; mount -t tmpfs state /var/lib/gpugate
          cd /etc/selinux; echo SELINUXTYPE=test >config
          echo 'process = system_u:system_r:container_t:s0
-               file = system_u:object_r:container_file_t:s0' >test/contexts/lxc_contexts"
+               file = system_u:object_r:container_file_t:s0' >test/contexts/lxc_contexts
+         systemctl start sysfsd cused"
     ))
     .ok();
-    let _registered = register("podman");
     let job = Job::whole().then("ls /proc/driver/nvidia/gpus | grep -c .", "2\n");
     // The control: a file of the host's that has no such label.
     let job = job.then("cat /private 2>&1 | grep -o denied", "denied\n");
     let podman = format!("{PODMAN} --runtime gpugate");
     for (owner, mapping) in [(0, ""), (100_000, MAPPED)] {
         job.make_image(owner);
-        sh(&format!("chcon -hR system_u:object_r:container_file_t:s0 {SMALL}; echo >/run/private"))
+        sh(&format!("find {SMALL} ! -type l | xargs chcon system_u:object_r:container_file_t:s0; echo >/run/private"))
             .ok();
         let confined = "--security-opt label=level:s0:c1,c2 --volume /run/private:/private";
         job.check(
