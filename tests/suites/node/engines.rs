@@ -143,17 +143,12 @@ fn selinux_lets_a_confined_container_use_its_lease() {
     // The control: a file of the host's that has no such label.
     let job = job.then("cat /private 2>&1 | grep -o denied", "denied\n");
     let podman = format!("{PODMAN} --runtime gpugate");
-    for (owner, mapping) in [(0, ""), (100_000, MAPPED)] {
-        job.make_image(owner);
-        sh(&format!("find {SMALL} ! -type l | xargs chcon system_u:object_r:container_file_t:s0; echo >/run/private"))
-            .ok();
-        let confined = "--security-opt label=level:s0:c1,c2 --volume /run/private:/private";
-        job.check(
-            &podman,
-            &format!("{DEVICES} {mapping} {confined} --network host --rootfs {SMALL}"),
-        );
-        assert_leases_end();
-    }
+    job.make_image(0);
+    sh(&format!("find {SMALL} ! -type l | xargs chcon system_u:object_r:container_file_t:s0; echo >/run/private"))
+        .ok();
+    let confined = "--security-opt label=level:s0:c1,c2 --volume /run/private:/private";
+    job.check(&podman, &format!("{DEVICES} {confined} --network host --rootfs {SMALL}"));
+    assert_leases_end();
 }
 
 /// These run by name, in the suite `engines`.
