@@ -182,8 +182,14 @@ fn the_matrix_agrees_with_nccl_on_every_preset() {
 
 #[test]
 fn nccl_climbs_from_a_nics_data_direct_function_in_a_view_of_that_nic_alone() {
-    let debian = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/debian sid nccl-sid libnccl-dev");
-    let newer = format!("GPUGATE_NCCL={}", sh(debian).ok().trim());
+    let debian = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/debian");
+    let suite = if cfg!(target_arch = "aarch64") {
+        "--arch arm64 sid nccl-sid-arm64"
+    } else {
+        "sid nccl-sid"
+    };
+    let newer =
+        format!("GPUGATE_NCCL={}", sh(&format!("{debian} {suite} libnccl-dev")).ok().trim());
     let pod = "gb300 --gpu 0 --gpu 1 --uverbs mlx5_1";
     let places = nccl_places(&assert_matrix_agrees_with(&newer, pod));
     let survey = json(&format!("sysfsd show --json {pod}"));
