@@ -102,7 +102,10 @@ fn a_renamed_nic_stays_its_leases_through_restarts() {
         let now = lease.show()["worker_pid"].take();
         now != worker && now.is_number()
     });
+    // A lease keeps its view under a new worker; a later lease has the new name.
     let container = Container::start("reopened", &in_host_network(spec(&[&lease])));
+    assert_eq!(container.exec(seen).ok(), before);
+    let container = Container::start("late", &in_host_network(spec(&[&late])));
     assert_eq!(container.exec(seen).ok(), before.replace("rxe1", "rxe_new"));
 }
 
