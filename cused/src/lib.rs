@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! cli
-//! slurm                a Slurm step's way into a lease of the daemon's
+//! slurm, migration     a Slurm step's way into a lease of the daemon's; moving a container
 //! run, daemon          the two ways to hold a lease
 //! checkpoint           saving a lease, and restoring its job on other devices
 //! worker               a lease's process: threads, dispatch, trace, confinement
@@ -19,6 +19,7 @@ mod cli;
 mod daemon;
 mod families;
 mod lease;
+mod migration;
 mod run;
 mod seccomp;
 mod slurm;

@@ -78,6 +78,13 @@ pub fn read<T: Record>(file: &Path) -> Result<T> {
     read().with_context(|| file.display().to_string())
 }
 
+/// Writes a record's file, whole or not at all.
+pub fn write<T: Record>(file: &Path, record: &T) -> Result<()> {
+    let header = Header { format: T::FORMAT.to_owned(), version: T::VERSION };
+    let text = serde_json::to_string_pretty(&Document { header, record })? + "\n";
+    Ok(topology::save(file, text.as_bytes())?)
+}
+
 /// A directory of records, each in `NAME.json`.
 #[derive(Debug)]
 pub struct Records(PathBuf);
@@ -108,9 +115,7 @@ impl Records {
 
     /// Writes a record to the disk, whole or not at all.
     pub fn save<T: Record>(&self, name: &Name, record: &T) -> Result<()> {
-        let header = Header { format: T::FORMAT.to_owned(), version: T::VERSION };
-        let text = serde_json::to_string_pretty(&Document { header, record })? + "\n";
-        Ok(topology::save(&self.file(name), text.as_bytes())?)
+        write(&self.file(name), record)
     }
 
     /// Removes a record, if it is there.

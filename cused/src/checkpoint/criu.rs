@@ -15,14 +15,18 @@ use anyhow::{Context, Result, bail, ensure};
 use launch::process::before_exec;
 use launch::procfs::Task;
 use launch::seccomp::Program;
+use nix::sched::{CloneFlags, setns};
 use nix::unistd::Pid;
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use rustix::process::{PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use rustix::thread::{ThreadNameSpaceType as Namespaces, move_into_thread_name_spaces};
 use topology::remap::{JobRecord, Manifest};
 
+use super::cuda::{self, LIBCUDA};
+use super::dump_record::DumpRecord;
 use super::reattach::{self, reattach};
 use super::running::Running;
+use crate::sys::libcuda::GpuPair;
 
 /// More than CRIU starts while it probes the kernel.
 const SPARE_PIDS: u32 = 200;
@@ -41,20 +45,19 @@ fn criu(action: &str, dir: &Path) -> Result<Command> {
     Ok(command)
 }
 
+/// The last errors in a log of CRIU's. The first ones come from its probes of the kernel.
+pub(crate) fn last_errors(log: &str) -> Option<String> {
+    let errors: Vec<&str> = log.lines().filter(|line| line.contains("Error")).collect();
+    (!errors.is_empty()).then(|| errors[errors.len().saturating_sub(4)..].join("; "))
+}
+
 fn run(mut command: Command, action: &str, dir: &Path) -> Result<()> {
     let log = dir.join(format!("{action}.log"));
     let _ = fs::remove_file(&log);
     let output = command.stdin(Stdio::null()).output().context("cannot run criu")?;
     let said = [fs::read(&log).unwrap_or_default(), output.stderr].concat();
     let said = String::from_utf8_lossy(&said);
-    // The first ones come from its probes of the kernel.
-    let errors: Vec<&str> = said.lines().filter(|line| line.contains("Error")).collect();
-    let errors = &errors[errors.len().saturating_sub(4)..];
-    let cause = if errors.is_empty() {
-        said.lines().next().unwrap_or_default().to_owned()
-    } else {
-        errors.join("; ")
-    };
+    let cause = last_errors(&said).unwrap_or_else(|| said.lines().take(1).collect());
     ensure!(output.status.success(), "criu {action} failed: {cause}; its log is {}", log.display());
     Ok(())
 }
@@ -138,7 +141,7 @@ impl Dump {
         self.record.clone()
     }
 
-    /// Leaves the job running or stopped. This process can start no other afterwards.
+    /// Leaves the job running or stopped.
     pub(super) fn run(&self, leave_running: bool, extra: &[String]) -> Result<()> {
         let mut command = criu("dump", &self.dir)?;
         command.arg(format!("--tree={}", self.root_pid));
@@ -151,6 +154,7 @@ impl Dump {
         }
         // If CRIU killed the job, the namespace would end, and CRIU with it.
         command.arg(if leave_running { "--leave-running" } else { "--leave-stopped" }).args(extra);
+        let own_pids = File::open("/proc/self/ns/pid")?;
         // A pid namespace is entered only by one's children.
         move_into_thread_name_spaces(self.keeper.as_fd(), Namespaces::PROCESS_ID)
             .context("cannot enter the lease")?;
@@ -159,7 +163,10 @@ impl Dump {
         before_exec(&mut command, move || {
             Ok(move_into_thread_name_spaces(keeper.as_fd(), namespaces)?)
         });
-        run(command, "dump", &self.dir)
+        let dumped = run(command, "dump", &self.dir);
+        // Until then this process could start no thread.
+        setns(own_pids, CloneFlags::CLONE_NEWPID)?;
+        dumped
     }
 
     pub(super) fn end_job(&self) -> Result<()> {
@@ -207,6 +214,8 @@ pub(crate) struct Images {
     dir: PathBuf,
     record: JobRecord,
     extra: Vec<String>,
+    cuda_pids: Vec<u32>,
+    pub(super) gpu_pairs: Vec<GpuPair>,
 }
 
 impl Images {
@@ -219,7 +228,8 @@ impl Images {
             .context("it was saved without --images, so it has no job to restore")?;
         ensure!(dir.join("inventory.img").is_file(), "{}: holds no dump of CRIU's", dir.display());
         criu("restore", &dir)?;
-        Ok(Self { dir, record, extra: extra.to_vec() })
+        let DumpRecord { cuda_pids, .. } = DumpRecord::load(&dir)?;
+        Ok(Self { dir, record, extra: extra.to_vec(), cuda_pids, gpu_pairs: Vec::new() })
     }
 
     /// Has the keeper's next processes take pids that the job will not want back.
@@ -273,11 +283,12 @@ impl Images {
             .find(|process| process.parent() == Some(keeper))
             .context("CRIU restored no process")?;
         for &process in &job {
-            reattach(process, filter, &listen)
+            reattach(process, &filter.to_bytes(), &listen)
                 .with_context(|| format!("cannot give process {} its filter back", process.0))?;
         }
         // From the first process of a namespace, this reaches all the others.
         nix::sys::signal::kill(Pid::from_raw(-1), nix::sys::signal::Signal::SIGCONT)?;
+        cuda::resume_restored(LIBCUDA.as_ref(), &job, &self.cuda_pids, &self.gpu_pairs)?;
         tracing::info!("the job is running again");
         Ok(Pid::from_raw(root.0))
     }

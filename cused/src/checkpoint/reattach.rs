@@ -8,24 +8,23 @@ use std::os::fd::OwnedFd;
 
 use anyhow::{Result, ensure};
 use launch::procfs::Task;
-use launch::seccomp::Program;
 
 /// Fails unless a job can be restored on this architecture, as `std::env::consts::ARCH` names it.
-pub(super) fn require_support(arch: &str) -> Result<()> {
+pub(crate) fn require_support(arch: &str) -> Result<()> {
     ensure!(arch == "x86_64", "a job can be restored only on x86-64 so far, and this is {arch}");
     Ok(())
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-pub(super) fn reattach(_: Task, _: &Program, _: impl Fn(&OwnedFd) -> Result<()>) -> Result<()> {
+pub(crate) fn reattach(_: Task, _: &[u8], _: impl Fn(&OwnedFd) -> Result<()>) -> Result<()> {
     require_support(std::env::consts::ARCH)
 }
 
-/// The process must be stopped, as must all others that could reach its memory or descriptors.
+/// `code` is the second filter. The process must be stopped, as must all others that could reach its memory or descriptors.
 #[cfg(target_arch = "x86_64")]
-pub(super) fn reattach(
+pub(crate) fn reattach(
     process: Task,
-    filter: &Program,
+    code: &[u8],
     listen: impl Fn(&OwnedFd) -> Result<()>,
 ) -> Result<()> {
     use std::ops::Range;
@@ -47,14 +46,13 @@ pub(super) fn reattach(
     // Gives false if the other threads' filters are no longer one with this thread's.
     let install = |thread: Task, flags: u64| -> Result<bool> {
         let mut tracee = Tracee::seize(thread)?;
-        let code = filter.to_bytes();
         let size = HEADER + code.len() as u64;
         let protection = (libc::PROT_READ | libc::PROT_WRITE).cast_unsigned().into();
         let kind = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS).cast_unsigned().into();
         let page = tracee.call(libc::SYS_mmap, &[0, size, protection, kind, u64::MAX, 0])??;
         tracee.write(
             page,
-            &[&(code.len() as u64 / 8).to_ne_bytes()[..], &(page + HEADER).to_ne_bytes(), &code]
+            &[&(code.len() as u64 / 8).to_ne_bytes()[..], &(page + HEADER).to_ne_bytes(), code]
                 .concat(),
         )?;
 

@@ -5,20 +5,28 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use capabilities::{Capabilities, Capability};
 use clap::Args;
-use topology::remap::{self, Device, GpuRecord, Manifest};
+use topology::remap::{self, Device, GpuRecord, Manifest, NicRecord};
 use topology::{Machine, Selection};
 
 use super::criu::Images;
+use super::cuda::gpu_pairs;
 use crate::families::{NamedGpus, TableOptions, nvidia, verbs};
-use crate::lease::SavedNames;
+use crate::lease::{SavedNames, first_bus_id};
 
 const HEADING: &str = "Restoring";
 
-#[derive(Args)]
-pub(crate) struct RestoreOptions {
+#[derive(Args, Clone, Default)]
+pub(crate) struct MapOption {
     /// Pair a saved device with a new one: 0=3, uverbs0=mlx5_2. The new one is then on offer too
-    #[arg(long, value_name = "OLD=NEW", value_delimiter = ',', value_parser = parse_pair, requires = "restore", help_heading = HEADING)]
-    map: Vec<(String, String)>,
+    #[arg(long, value_name = "OLD=NEW", value_delimiter = ',', value_parser = parse_pair, help_heading = HEADING)]
+    pub(crate) map: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+#[command(mut_arg("map", |map| map.requires("restore")))]
+pub(crate) struct RestoreOptions {
+    #[command(flatten)]
+    pub(crate) pairs: MapOption,
     /// Print the pairs, and the --device-map for cuda-checkpoint, and change nothing
     #[arg(long, requires = "restore", help_heading = HEADING)]
     pub(crate) dry_run: bool,
@@ -57,19 +65,50 @@ pub(crate) struct Plan {
 impl Plan {
     pub(crate) fn make(file: &Path, offer: &Offer<'_>, options: &RestoreOptions) -> Result<Self> {
         let manifest = Manifest::load(file)?;
-        Self::for_manifest(&manifest, offer, options)
-            .with_context(|| format!("cannot restore {}", file.display()))
+        let make = || {
+            let RestoreOptions { pairs, images, criu, .. } = options;
+            let open = |dir: &Path| Images::open(dir, &manifest, criu);
+            let images = images.as_deref().map(open).transpose()?;
+            let mut plan = Self::for_manifest(&manifest, offer, &pairs.map)?;
+            // A command that starts afresh learns the new bus ids.
+            if let Some(mut images) = images {
+                for (old, new) in &plan.names.gpus {
+                    plan.machine.snapshot.add_former_id(new.bus_id, first_bus_id(&manifest, old));
+                }
+                images.gpu_pairs = gpu_pairs(&plan.names.gpus)?;
+                plan.images = Some(images);
+            }
+            anyhow::Ok(plan)
+        };
+        make().with_context(|| format!("cannot restore {}", file.display()))
     }
 
-    fn for_manifest(
+    /// The manifest that the new lease will have: the names of `saved`, on the new devices.
+    pub(crate) fn manifest(&self, saved: &Manifest) -> Manifest {
+        let mut own = saved.clone();
+        own.job = None;
+        own.former_bus_ids.clear();
+        own.gpus.clear();
+        for (old, new) in &self.names.gpus {
+            let GpuRecord { minor, device_instance, .. } = *old;
+            own.gpus.push(GpuRecord { minor, device_instance, ..new.clone() });
+            own.former_bus_ids.insert(minor, first_bus_id(saved, old));
+        }
+        let renamed = |(old, new): &(NicRecord, NicRecord)| NicRecord {
+            node: old.node.clone(),
+            number: old.number,
+            ..new.clone()
+        };
+        own.nics = self.names.nics.iter().map(renamed).collect();
+        own
+    }
+
+    pub(crate) fn for_manifest(
         manifest: &Manifest,
         offer: &Offer<'_>,
-        options: &RestoreOptions,
+        map: &[(String, String)],
     ) -> Result<Self> {
         let granted = capabilities(manifest, offer.capabilities)?;
-        let RestoreOptions { map, images, criu, .. } = options;
-        let images = images.as_deref().map(|dir| Images::open(dir, manifest, criu)).transpose()?;
-
         let map = map.iter().map(|(old, new)| (old.as_str(), new.as_str()));
         let (nic_map, gpu_map): (Vec<_>, Vec<_>) =
             map.partition(|pair| manifest.nics.iter().any(|nic| nic.is_called(pair.0)));
@@ -101,13 +140,8 @@ impl Plan {
         let taken = Selection::default().gpus(gpus.iter().map(|pair| pair.1.bus_id.to_string()));
         machine.snapshot =
             machine.snapshot.select(&taken.nics(nics.iter().map(|pair| &pair.1.host_node)))?;
-        // A command that starts afresh learns the new bus ids.
-        for (old, new) in gpus.iter().filter(|_| images.is_some()) {
-            let former = manifest.former_bus_ids.get(&old.minor).unwrap_or(&old.bus_id);
-            machine.snapshot.add_former_id(new.bus_id, *former);
-        }
         let names = SavedNames { gpus, nics, _open: open };
-        Ok(Self { machine, gpus: split, names, granted, images })
+        Ok(Self { machine, gpus: split, names, granted, images: None })
     }
 }
 

@@ -1,26 +1,32 @@
 //! `cused lease save`.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use launch::procfs::Task;
+use service::config::{Config, ConfigOption};
+use service::control::cused::{LeaseRequest, SOCKET};
+use service::{Name, control};
+use topology::remap::Manifest;
 
 use super::criu::Dump;
+use super::cuda::{self, LIBCUDA, Suspended};
+use super::dump_record::DumpRecord;
 use super::reattach;
-use super::running::{self, Running};
-use crate::families;
+use super::running::Running;
 
 #[derive(Args)]
 pub(crate) struct SaveOptions {
+    /// A lease of `cused serve`. Its containers are dumped by their engine, as by `podman container checkpoint`
+    #[arg(required_unless_present = "pid", conflicts_with_all = ["pid", "images"])]
+    name: Option<Name>,
     /// A `cused run`, or any process of its job
     #[arg(long, value_name = "PID", value_parser = clap::value_parser!(i32).range(1..))]
-    pid: i32,
+    pid: Option<i32>,
     /// The manifest to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Have CRIU dump the job into this directory too, which ends the job
+    /// Have CRIU dump the job into this directory too, with its GPU state. That ends the job
     #[arg(long, value_name = "DIR")]
     images: Option<PathBuf>,
     /// Let the job go on after the dump
@@ -29,10 +35,16 @@ pub(crate) struct SaveOptions {
     /// One more argument for `criu dump`, such as --tcp-established; may be repeated
     #[arg(long, value_name = "ARG", allow_hyphen_values = true, requires = "images")]
     criu: Vec<String>,
+    #[command(flatten)]
+    config: ConfigOption,
 }
 
 pub(crate) fn save(options: &SaveOptions) -> Result<u8> {
-    save_on(std::env::consts::ARCH, options)
+    match &options.name {
+        Some(name) => manifest_of_served(&options.config.load()?, name)?.save(&options.output)?,
+        None => return save_on(std::env::consts::ARCH, options),
+    }
+    Ok(0)
 }
 
 fn save_on(arch: &str, options: &SaveOptions) -> Result<u8> {
@@ -40,45 +52,32 @@ fn save_on(arch: &str, options: &SaveOptions) -> Result<u8> {
         reattach::require_support(arch).context("--images is refused, and the job goes on")?;
     }
     ensure!(nix::unistd::geteuid().is_root(), "cused lease save needs root, to look at the job");
-    let mut lease = Running::find(options.pid)?;
-    let holders: Vec<String> =
-        lease.processes.iter().filter_map(|&process| held_devices(process)).collect();
-    ensure!(
-        holders.is_empty(),
-        "{}; no device may be open at a save: run `cuda-checkpoint --toggle --pid PID` on each process \
-         with a GPU first, and have the job close its NICs",
-        holders.join("; ")
-    );
-
-    let dump = options.images.as_deref().map(|dir| Dump::prepare(dir, &lease)).transpose()?;
-    lease.manifest.job = dump.as_ref().map(Dump::record);
-    let Some(dump) = dump else { return Ok(lease.manifest.save(&options.output).map(|()| 0)?) };
+    let mut lease = Running::find(options.pid.context("name a lease, or a process with --pid")?)?;
+    let Some(dir) = &options.images else {
+        cuda::require_no_device(&lease.processes)?;
+        return Ok(lease.manifest.save(&options.output).map(|()| 0)?);
+    };
+    let dump = Dump::prepare(dir, &lease)?;
+    lease.manifest.job = Some(dump.record());
+    // A save that was cut short would leave the job without its GPUs.
+    launch::process::hold_signals()?;
+    let suspended = Suspended::new(LIBCUDA.as_ref(), &lease.processes)?;
+    DumpRecord { cuda_pids: suspended.pids(), container: None }.save(dir)?;
     // In this order, a failure costs neither the job nor an earlier manifest.
     dump.run(options.leave_running, &options.criu)?;
     lease.manifest.save(&options.output).inspect_err(|_| dump.take_back(&lease))?;
-    if !options.leave_running {
-        dump.end_job()?;
+    if options.leave_running {
+        return suspended.resume().map(|()| 0);
     }
-    Ok(0)
+    suspended.forget();
+    dump.end_job().map(|()| 0)
 }
 
-/// The devices that a process has open or mapped, if any.
-fn held_devices(process: Task) -> Option<String> {
-    let maps = process.text("maps");
-    let mapped = maps.lines().filter_map(|line| line.split_whitespace().nth(5)).map(str::to_owned);
-    let files = running::files(process).map(|file| file.1).chain(mapped);
-    let prefixes = || families::ALL.iter().flat_map(|family| family.open_file_prefixes());
-    let held: BTreeSet<String> =
-        files.filter(|file| prefixes().any(|start| file.starts_with(start))).collect();
-    (!held.is_empty()).then(|| {
-        let (name, inside) = (process.text("comm"), process.inner("NSpid").unwrap_or(0));
-        format!(
-            "process {} ({}; {inside} in the lease) holds {}",
-            process.0,
-            name.trim_end(),
-            Vec::from_iter(held).join(", ")
-        )
-    })
+/// The manifest of a lease of `cused serve`.
+pub(crate) fn manifest_of_served(config: &Config, name: &Name) -> Result<Manifest> {
+    let request = LeaseRequest::Save { name: name.clone() };
+    let text: String = control::call(&config.run_dir.join(SOCKET), &request)?;
+    Ok(Manifest::from_json(&text)?)
 }
 
 #[test]
@@ -86,8 +85,9 @@ fn a_dump_that_could_not_be_restored_is_refused_before_the_job_is_touched() {
     let dir = tempfile::tempdir().unwrap();
     let refusal = |images: Option<PathBuf>| {
         let output = dir.path().join("manifest.json");
+        let (name, leave_running, criu, config) = Default::default();
         let options =
-            SaveOptions { pid: 1, output, images, leave_running: false, criu: Vec::new() };
+            SaveOptions { name, pid: Some(1), output, images, leave_running, criu, config };
         format!("{:#}", save_on("aarch64", &options).unwrap_err())
     };
     assert!(refusal(Some(dir.path().join("images"))).contains("only on x86-64 so far"));

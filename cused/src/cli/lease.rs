@@ -1,6 +1,7 @@
 //! `cused lease create`, `list`, `show` and `remove`: requests to `cused serve`.
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use capabilities::{Capabilities, Isolation};
@@ -15,12 +16,13 @@ use service::control::cused::{
 use service::{Name, control};
 use topology::remap::Manifest;
 
-use crate::checkpoint;
+use crate::checkpoint::{self, MapOption};
+use crate::run::RunOptions;
 
 #[derive(Subcommand)]
 pub(crate) enum Action {
     /// Have `cused serve` make a lease, and print its CDI device
-    #[command(group = ArgGroup::new("devices").required(true).multiple(true))]
+    #[command(group = ArgGroup::new("devices").required(true).multiple(true), mut_arg("map", |map| map.requires("restore")))]
     Create {
         /// Lower-case letters, digits and dashes. Without one, it gets a random name
         name: Option<Name>,
@@ -48,6 +50,11 @@ pub(crate) enum Action {
         /// A note of your own; may be repeated
         #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label)]
         label: Vec<(String, String)>,
+        /// A manifest, whose names and capabilities the devices get. Without --gpu or --uverbs, its own devices are taken
+        #[arg(long, value_name = "FILE", group = "devices")]
+        restore: Option<PathBuf>,
+        #[command(flatten)]
+        pairs: MapOption,
         #[command(flatten)]
         options: Options,
     },
@@ -74,7 +81,7 @@ pub(crate) enum Action {
     },
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(crate) struct Options {
     /// Print JSON
     #[arg(long)]
@@ -120,6 +127,8 @@ pub(crate) fn run(action: Action) -> Result<u8> {
             withhold_rdma_cm,
             owner_pid,
             label,
+            restore,
+            pairs,
             options,
         } => {
             let capabilities =
@@ -130,6 +139,8 @@ pub(crate) fn run(action: Action) -> Result<u8> {
             settings.isolation = isolation;
             settings.withhold_rdma_cm = withhold_rdma_cm;
             settings.imex_channel = imex_channel;
+            settings.manifest = restore.map(|file| Manifest::load(&file)?.to_json()).transpose()?;
+            settings.map = pairs.map;
             options.print(&LeaseRequest::create(new, settings), |reply: &LeaseReply| {
                 warn(reply);
                 vec![reply.lease.cdi_device.clone()]
@@ -157,6 +168,24 @@ pub(crate) fn run(action: Action) -> Result<u8> {
             Ok(status)
         }
     }
+}
+
+/// `cused lease restore --lease`.
+pub(crate) fn restore(name: Option<Name>, flags: RunOptions) -> Result<u8> {
+    run(Action::Create {
+        name,
+        gpu: flags.gpu,
+        imex_channel: flags.imex_channel,
+        uverbs: flags.uverbs,
+        caps: flags.caps,
+        isolation: Some(flags.isolation),
+        withhold_rdma_cm: flags.withhold_rdma_cm,
+        owner_pid: None,
+        label: Vec::new(),
+        restore: flags.restore,
+        pairs: flags.restoring.pairs,
+        options: Options::default(),
+    })
 }
 
 /// A name from a device or a runtime must not drive the terminal.

@@ -17,7 +17,7 @@ use crate::checkpoint::{self, SaveOptions};
 use crate::families::TableOptions;
 use crate::families::verbs;
 use crate::run::{self, RunOptions};
-use crate::{daemon, slurm, worker};
+use crate::{daemon, migration, slurm, worker};
 
 /// Gives a command its GPUs and RDMA NICs, and no others, through devices that filter ioctls.
 #[derive(Parser)]
@@ -35,7 +35,7 @@ enum Action {
     Serve(service::config::ServeOptions),
     /// Print the seccomp profile that those containers need
     SeccompProfile(seccomp_profile::Options),
-    /// Manage those leases, or save and restore one of `cused run`. Needs root.
+    /// Manage those leases, and save, restore or move a job. Needs root.
     #[command(subcommand)]
     Lease(LeaseAction),
     /// Say what this host lacks, and what is lost without it. Where the services are set up, also start a container
@@ -53,6 +53,9 @@ enum Action {
     /// The work of the plugin for Slurm
     #[command(hide = true, subcommand)]
     Slurm(slurm::Action),
+    /// gpugate-runtime's checkpoint and restore
+    #[command(hide = true, subcommand)]
+    Runtime(migration::Action),
     /// The daemon's own process for a lease
     #[command(hide = true)]
     Worker,
@@ -83,9 +86,17 @@ enum LeaseAction {
     Served(lease::Action),
     /// Write the manifest of a running lease, and with --images have CRIU dump its job
     Save(SaveOptions),
-    /// The same as `cused run --restore FILE`
-    #[command(mut_arg("restore", |file| file.long(None).index(1).required(true)), mut_arg("command", |command| command.index(2)))]
-    Restore(Box<RunOptions>),
+    /// The same as `cused run --restore FILE`, or with --lease as `cused lease create --restore FILE`
+    #[command(mut_arg("restore", |file| file.long(None).index(1).required(true)), mut_arg("command", |command| command.index(2).required_unless_present("lease")))]
+    Restore {
+        #[command(flatten)]
+        options: Box<RunOptions>,
+        /// Have `cused serve` make a lease of this name, and run nothing
+        #[arg(long, value_name = "NAME", conflicts_with_all = run::OWN_FLAGS)]
+        lease: Option<service::Name>,
+    },
+    /// Move a running container to other GPUs or NICs of this node. If that fails, it goes on where it was
+    Move(migration::MoveOptions),
 }
 
 /// Runs the command that the process's arguments name.
@@ -93,7 +104,12 @@ pub fn main() -> ExitCode {
     launch::heap::keep_small();
     launch::logging::init("cused");
     let result = match Cli::parse().command {
-        Action::Run(options) | Action::Lease(LeaseAction::Restore(options)) => run::run(&options),
+        Action::Run(options) | Action::Lease(LeaseAction::Restore { options, lease: None }) => {
+            run::run(&options)
+        }
+        Action::Lease(LeaseAction::Restore { options, lease }) => lease::restore(lease, *options),
+        Action::Lease(LeaseAction::Move(options)) => migration::move_container(&options),
+        Action::Runtime(action) => migration::run(&action),
         Action::Lease(LeaseAction::Save(options)) => checkpoint::save(&options),
         Action::Lease(LeaseAction::Served(action)) => lease::run(action),
         Action::Serve(options) => daemon::serve(&options),
@@ -115,4 +131,9 @@ pub fn main() -> ExitCode {
         tracing::error!("{error:#}");
         launch::FAILED
     }))
+}
+
+#[test]
+fn every_flag_names_only_flags_that_exist() {
+    Cli::command().debug_assert();
 }

@@ -27,8 +27,9 @@ pub(super) struct State {
 
 /// The parts of `config.json` that matter here.
 #[derive(Deserialize)]
-pub(super) struct Bundle {
+pub(crate) struct Bundle {
     root: Root,
+    mounts: Option<Vec<Mount>>,
     process: Option<Process>,
     linux: Linux,
 }
@@ -37,6 +38,11 @@ pub(super) struct Bundle {
 struct Root {
     path: PathBuf,
     readonly: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct Mount {
+    destination: PathBuf,
 }
 
 #[derive(Deserialize)]
@@ -69,7 +75,7 @@ struct Device {
 }
 
 impl Bundle {
-    pub(super) fn read(dir: &Path) -> Result<Self> {
+    pub(crate) fn read(dir: &Path) -> Result<Self> {
         let file = dir.join(CONFIG);
         let read = || anyhow::Ok(serde_json::from_slice::<Self>(&fs::read(&file)?)?);
         let mut bundle = read().with_context(|| format!("cannot read {}", file.display()))?;
@@ -77,8 +83,13 @@ impl Bundle {
         Ok(bundle)
     }
 
-    pub(super) fn root(&self) -> &Path {
+    pub(crate) fn root(&self) -> &Path {
         &self.root.path
+    }
+
+    /// Whether the runtime itself mounts something there.
+    pub(crate) fn mounts_on(&self, path: &Path) -> bool {
+        self.mounts.iter().flatten().any(|mount| mount.destination == path)
     }
 
     pub(super) fn is_read_only(&self) -> bool {
@@ -100,15 +111,15 @@ impl Bundle {
 
     /// Whether the node at `path` below `/dev` was granted by name. A privileged container has a
     /// copy of every lease's nodes, but at the host's paths and under a rule for all devices.
-    pub(super) fn has(&self, path: &str, node: DeviceNumber) -> bool {
+    pub(crate) fn has(&self, path: impl AsRef<Path>, node: DeviceNumber) -> bool {
         let wanted = (Some("c"), Some(node.major.into()), Some(node.minor.into()));
         let rules = self.linux.resources.iter().flat_map(|resources| &resources.devices);
         let all = self.linux.devices.iter().chain(rules).flatten();
         all.filter(|it| (it.kind.as_deref(), it.major, it.minor) == wanted)
-            .any(|it| it.allow == Some(true) || it.path == Some(Path::new("/dev").join(path)))
+            .any(|it| it.allow == Some(true) || it.path == Some(Path::new("/dev").join(&path)))
     }
 
-    pub(super) fn profile(&self) -> Option<&Profile> {
+    pub(crate) fn profile(&self) -> Option<&Profile> {
         self.linux.seccomp.as_ref()
     }
 

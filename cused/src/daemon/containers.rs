@@ -1,7 +1,7 @@
 //! Tying containers to their leases, by the nodes that their runtime has granted them.
 
 use std::collections::BTreeSet;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
@@ -14,7 +14,7 @@ use super::bundle::{Bundle, State};
 use super::leases::{Changes, Leases};
 use super::process::Process;
 use super::record::Record;
-use super::workers;
+use super::{repair, workers};
 use crate::families;
 use crate::seccomp::Mask;
 use crate::transport::cuse::Numbering;
@@ -60,11 +60,21 @@ fn leader<'a>(leases: &Leases<'_>, granted: &'a Granted) -> Result<Option<&'a (N
 pub(super) fn take_listener(leases: &Leases<'_>, runtime: &UnixStream) -> Result<()> {
     let Some((handover, fds)) = wire::receive::<Handover>(runtime)? else { return Ok(()) };
     let Handover { pid, fds: names, state } = handover;
+    let listener = fds.iter().zip(&names).find(|fd| fd.1 == "seccompFd");
+    listen(leases, &state, pid, listener.map(|fd| fd.0))
+}
+
+/// `pid` is that of the process whose listener it is.
+pub(super) fn listen(
+    leases: &Leases<'_>,
+    state: &State,
+    pid: i32,
+    listener: Option<&OwnedFd>,
+) -> Result<()> {
     let tie = || {
-        let listener = fds.iter().zip(&names).find(|fd| fd.1 == "seccompFd");
-        let listener = listener.context("no listener came")?.0;
+        let listener = listener.context("no listener came")?;
         let no_lease = || tracing::debug!("container {} has no lease", state.id);
-        let Some(dir) = bundle_dir(leases, &state)? else {
+        let Some(dir) = bundle_dir(leases, state)? else {
             no_lease();
             return Ok(());
         };
@@ -142,6 +152,7 @@ pub(super) fn note_container(
 /// Answers the hook. A container without the profile sends no listener, so it is counted here.
 pub(super) fn start(leases: &Leases<'_>, state: &State) -> Result<JoinReply> {
     let bundle = Bundle::read(&state.bundle)?;
+    repair::before_start(leases, &bundle)?;
     let has_profile = bundle.profile().is_some_and(|profile| profile.notifies_cused(leases.config));
     ensure!(has_profile || !leases.config.cused.require_profile, "it {LACKS_PROFILE}");
     let reply = join(leases, &bundle)?;
@@ -180,6 +191,7 @@ pub(super) fn join(leases: &Leases<'_>, bundle: &Bundle) -> Result<JoinReply> {
     });
     reply.mig_instances = found.iter().flat_map(|lease| lease.1.mig_instances.clone()).collect();
     reply.nodes = found.iter().flat_map(|lease| lease.1.edits.nodes.clone()).collect();
+    reply.saved_minors = leader.saved_minors();
     let granted = leader.granted.parse().unwrap_or_default();
     families::ALL.iter().for_each(|family| family.list_files(leases.config, granted, &mut reply));
     Ok(reply)
@@ -204,6 +216,7 @@ fn share_worker(leases: &Leases<'_>, changes: &mut Changes, parts: &Granted) -> 
     for (name, part) in parts {
         let record = Record {
             granted: worker.report.granted.clone(),
+            manifest: Some(worker.report.manifest.clone()),
             worker: Some(worker.process.clone()),
             helpers: if name == leader { worker.helpers() } else { Vec::new() },
             is_joined: true,

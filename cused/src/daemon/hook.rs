@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use launch::mounts::Detached;
+use launch::procfs::Task;
 use nix::sched::{CloneFlags, setns};
 use rustix::fs::{Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, openat2};
 use service::control::cused::{JoinReply, LeaseRequest};
@@ -29,6 +30,8 @@ pub(crate) fn hook(socket: &Path, wanted: Option<&str>) -> Result<u8> {
         Some(device) => Err(anyhow!(
             "{device} needs gpugate-runtime; run `gpugate-runtime register`, and add `--runtime gpugate`"
         )),
+        // At a restore, runc runs its hooks before CRIU has mounted anything. `migration` does this work.
+        None if Task(state.pid).text("comm") == "criu\n" => Ok(()),
         None => prepare(socket, &state),
     };
     prepared.map(|()| 0).inspect_err(|error| {
@@ -79,7 +82,7 @@ fn prepare(socket: &Path, state: &State) -> Result<()> {
 }
 
 /// runc refuses a spec's mount in `/proc`.
-fn cover_proc(root: &File, reply: &JoinReply) -> Result<()> {
+pub(crate) fn cover_proc(root: &File, reply: &JoinReply) -> Result<()> {
     // Anything but a procfs is the image's own, and lists no GPU.
     let proc = match openat2(root, "proc", OFlags::PATH, Mode::empty(), ResolveFlags::IN_ROOT) {
         Err(rustix::io::Errno::NOENT) => return Ok(()),
@@ -89,10 +92,9 @@ fn cover_proc(root: &File, reply: &JoinReply) -> Result<()> {
         return Ok(());
     }
     rustix::process::fchdir(&proc)?;
-    let gpus = reply
-        .joined
-        .gpus
-        .iter()
-        .map(|bus_id| ListedGpu { bus_id: bus_id.clone(), seen_minor: None });
+    let gpus = reply.joined.gpus.iter().map(|bus_id| ListedGpu {
+        bus_id: bus_id.clone(),
+        seen_minor: reply.saved_minors.get(bus_id).copied(),
+    });
     families::cover_proc(".".as_ref(), &Vec::from_iter(gpus), &reply.mig_instances)
 }

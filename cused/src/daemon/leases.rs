@@ -24,7 +24,7 @@ use super::process::Process;
 use super::profile_file::ProfileFile;
 use super::record::Record;
 use super::workers::{self, Starting};
-use super::{cdi, cgroups, edits};
+use super::{cdi, cgroups, edits, restore};
 use crate::families::TableOptions;
 use crate::lease::Access;
 use crate::seccomp::{Mask, Traps};
@@ -55,6 +55,11 @@ pub(super) struct Leases<'a> {
 
 fn no_lease(name: &Name) -> anyhow::Error {
     ErrorCode::NotFound.error(format!("there is no lease {name}"))
+}
+
+/// Where sysfsd mounts each lease's view.
+pub(super) fn views(config: &Config) -> PathBuf {
+    config.run_dir.join("views")
 }
 
 /// The labels that tell this daemon's views from others.
@@ -126,14 +131,14 @@ impl<'a> Leases<'a> {
 
     pub(super) fn create(&self, mut new: NewLease, options: &LeaseOptions) -> Result<LeaseReply> {
         spell_out_all(&mut new)?;
-        let count = new.gpus.len() + new.nics.len();
+        let least = usize::from(options.manifest.is_none());
         ensure!(
-            (1..=MAX_DEVICES).contains(&count),
+            (least..=MAX_DEVICES).contains(&(new.gpus.len() + new.nics.len())),
             ErrorCode::BadRequest.error(format!("a lease has 1 to {MAX_DEVICES} GPUs and NICs"))
         );
         let no_process = |pid| ErrorCode::NotFound.error(format!("there is no process {pid}"));
         let find = |pid| Process::find(pid).ok_or_else(|| no_process(pid));
-        let record = Record {
+        let mut record = Record {
             created: records::now(),
             labels: new.labels,
             owner: new.owner_pid.map(find).transpose()?,
@@ -145,6 +150,9 @@ impl<'a> Leases<'a> {
             capabilities: new.capabilities,
             ..Record::default()
         };
+        // A GPU keeps its device instance only while the plan has it open.
+        let follow = |text| restore::follow_manifest(self.config, &mut record, text, &options.map);
+        let _plan = options.manifest.as_deref().map(follow).transpose()?;
         let name = new.name.map_or_else(Name::random, Ok)?;
         let changes = &mut lock(&self.changes);
         ensure!(
@@ -181,6 +189,7 @@ impl<'a> Leases<'a> {
             nics: report.nics.iter().map(|nic| nic.name().to_owned()).collect(),
             nic_identities: report.nics.clone(),
             granted: report.granted.clone(),
+            manifest: Some(report.manifest.clone()),
             worker: Some(worker.process.clone()),
             helpers: worker.helpers(),
             joined_to: None,
@@ -206,7 +215,7 @@ impl<'a> Leases<'a> {
     }
 
     pub(super) fn view_dir(&self, name: &Name) -> PathBuf {
-        self.config.run_dir.join("views").join(name.as_str())
+        views(self.config).join(name.as_str())
     }
 
     /// An engine restarts a container with the numbers that it has, so a lease keeps its own where
@@ -251,6 +260,7 @@ impl<'a> Leases<'a> {
             withhold_rdma_cm: record.withhold_rdma_cm || self.config.cused.withhold_rdma_cm,
             tables: TableOptions::of(self.config),
             numbering,
+            names: record.manifest.clone().filter(|_| record.has_saved_names),
         };
         let worker = Starting::new(self.config, &order, &mut changes.children)?;
         // The worker may have read a table that the last sweep did not see.

@@ -17,6 +17,7 @@ mod profile_file;
 mod record;
 mod remount;
 mod repair;
+mod restore;
 mod sweep;
 mod tasks;
 mod user_namespace;
@@ -35,8 +36,8 @@ use service::control::cused::{LeaseRequest, SOCKET};
 use service::systemd::{self, Inherited};
 use service::{control, lock};
 
-use self::bundle::Bundle;
-pub(crate) use self::hook::hook;
+pub(crate) use self::bundle::Bundle;
+pub(crate) use self::hook::{cover_proc, hook};
 use self::leases::Leases;
 use self::offers::Offers;
 use self::profile_file::ProfileFile;
@@ -116,7 +117,6 @@ fn answer(
             to_value(containers::join(leases, &Bundle::read(&bundle)?)?)
         }
         LeaseRequest::Start { bundle, container, pid } => {
-            repair::before_start(leases, &bundle)?;
             to_value(containers::start(leases, &bundle::State { id: container, pid, bundle })?)
         }
         LeaseRequest::Prepare { bundle, owner_pid } => {
@@ -127,6 +127,14 @@ fn answer(
         }
         LeaseRequest::StartTask { name, task, pid, uid } => {
             to_value(tasks::start(leases, &name, &task, pid, uid, fds)?)
+        }
+        LeaseRequest::Save { name } => to_value(restore::manifest(leases, &name)?),
+        LeaseRequest::PrepareRestore { bundle, name } => {
+            to_value(restore::prepare(leases, &bundle, &name)?)
+        }
+        LeaseRequest::Listen { bundle, container, pid } => {
+            let state = bundle::State { id: container, pid, bundle };
+            to_value(containers::listen(leases, &state, pid, fds.first())?)
         }
         LeaseRequest::HookFailed { container, cause } => {
             tracing::error!("container {container} cannot start: {cause}");

@@ -1,5 +1,6 @@
 //! Changing a container's `config.json`. What is not named here is kept as it is.
 
+use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -8,14 +9,44 @@ use serde_json::{Value, json};
 use service::Edits;
 use service::control::cused::wanted_device;
 
+use super::bundle::{Bundle, CONFIG};
 use super::cdi;
+use super::edits::NODES;
+use crate::families;
 use crate::seccomp::Profile;
 
 const HOOKS: [&str; 2] = ["hooks", "createRuntime"];
+const DEVICES: [&str; 2] = ["linux", "devices"];
+const RULES: [&str; 3] = ["linux", "resources", "devices"];
 
-pub(super) struct Spec(pub(super) Value);
+pub(super) struct Spec(Value);
+
+fn source(mount: &Value) -> Option<&Path> {
+    mount["source"].as_str().map(Path::new)
+}
+
+/// The numbers of a device, or of a rule of the device cgroup.
+fn numbers(item: &Value) -> Option<(u64, u64)> {
+    item["major"].as_u64().zip(item["minor"].as_u64()).filter(|_| item["type"] == "c")
+}
 
 impl Spec {
+    /// Rewrites the file in the bundle `dir`, unless `change` fails.
+    pub(super) fn change(dir: &Path, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let file = dir.join(CONFIG);
+        let rewrite = || {
+            let mut spec = Self(serde_json::from_slice(&fs::read(&file)?)?);
+            change(&mut spec).map(|()| spec.0.to_string())
+        };
+        let text = rewrite().with_context(|| file.display().to_string())?;
+        Ok(topology::save(&file, text.as_bytes())?)
+    }
+
+    /// The parts that tie a container to its leases, as they are now.
+    pub(super) fn bundle(&self) -> Result<Bundle> {
+        Ok(Bundle::deserialize(&self.0)?)
+    }
+
     /// The value at `path`, with the objects above it made if they are missing.
     fn at(&mut self, path: &[&str]) -> Result<&mut Value> {
         path.iter().try_fold(&mut self.0, |value, key| {
@@ -61,9 +92,9 @@ impl Spec {
             let device = json!({
                 "path": node.path, "type": "c", "major": major, "minor": minor, "fileMode": 0o666,
             });
-            self.put(&["linux", "devices"], "path", device)?;
+            self.put(&DEVICES, "path", device)?;
             let rule = json!({ "allow": true, "type": "c", "major": major, "minor": minor, "access": "rw" });
-            self.list(&["linux", "resources", "devices"])?.push(rule);
+            self.list(&RULES)?.push(rule);
         }
         for mount in &edits.mounts {
             let bind = json!({
@@ -80,17 +111,56 @@ impl Spec {
         Ok(())
     }
 
+    /// Takes out the nodes, mounts and hooks of every lease. Their views are in `views`.
+    pub(super) fn remove_leases(&mut self, views: &Path) -> Result<()> {
+        let is_ours = |device: &mut Value| device["path"].as_str().is_some_and(families::is_device);
+        let removed = self.list(&DEVICES)?.extract_if(.., is_ours).map(|device| numbers(&device));
+        let removed = Vec::from_iter(removed.flatten());
+        self.list(&RULES)?.retain(|rule| numbers(rule).is_none_or(|it| !removed.contains(&it)));
+        let is_ours = |source: &Path| source.starts_with(views) || source.starts_with(NODES);
+        self.list(&["mounts"])?.retain(|mount| !source(mount).is_some_and(is_ours));
+        self.list(&HOOKS)?.retain(|hook| hook["args"][0] != "cused" || hook["args"][1] != "hook");
+        Ok(())
+    }
+
+    /// podman starts an imported container from the `config.json` of its checkpoint, with its CDI
+    /// devices added again. That names a lease that is gone.
+    pub(super) fn remove_gone_leases(&mut self, views: &Path) -> Result<()> {
+        let is_gone =
+            |source: &Path| source.starts_with(views) && source.try_exists().is_ok_and(|it| !it);
+        if self.list(&["mounts"])?.iter().filter_map(source).any(is_gone) {
+            self.remove_leases(views)?;
+        }
+        Ok(())
+    }
+
+    /// Where CDI has replaced that lease's nodes, its rules are left, and another lease may have
+    /// those numbers here. `is_leased` tells the major of leases' nodes.
+    pub(super) fn remove_stray_rules(&mut self, is_leased: impl Fn(u64) -> bool) -> Result<()> {
+        if !self.has_user_namespace()? {
+            let own = Vec::from_iter(self.list(&DEVICES)?.iter().filter_map(numbers));
+            let is_stale = |it: (u64, u64)| is_leased(it.0) && !own.contains(&it);
+            self.list(&RULES)?
+                .retain(|rule| rule["allow"] != true || !numbers(rule).is_some_and(is_stale));
+        }
+        Ok(())
+    }
+
+    fn has_user_namespace(&mut self) -> Result<bool> {
+        Ok(self.list(&["linux", "namespaces"])?.iter().any(|it| it["type"] == "user"))
+    }
+
     /// In a user namespace runc binds each device from the same path on the host, and fails if
     /// the host has none. So those of `edits` are left to the hook.
     pub(super) fn leave_nodes_to_hook(&mut self, edits: &Edits) -> Result<()> {
-        if self.list(&["linux", "namespaces"])?.iter().any(|it| it["type"] == "user") {
+        if self.has_user_namespace()? {
             let is_ours = |device: &Value| {
                 edits.nodes.iter().any(|node| {
                     let number = node.number;
                     device["major"] == number.major && device["minor"] == number.minor
                 })
             };
-            self.list(&["linux", "devices"])?.retain(|device| !is_ours(device));
+            self.list(&DEVICES)?.retain(|device| !is_ours(device));
         }
         Ok(())
     }

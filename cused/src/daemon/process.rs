@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::fd::OwnedFd;
+use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
 use launch::procfs::Task;
@@ -20,8 +21,13 @@ pub(super) struct Process {
     boot: String,
 }
 
-fn boot() -> Option<String> {
-    Some(fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().to_owned())
+/// A failure is not remembered, as it may be for want of a descriptor.
+fn boot() -> Option<&'static String> {
+    static ID: OnceLock<String> = OnceLock::new();
+    ID.get().or_else(|| {
+        let text = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+        Some(ID.get_or_init(|| text.trim().to_owned()))
+    })
 }
 
 fn ends_within(pidfd: &OwnedFd, seconds: i64) -> bool {
@@ -34,7 +40,7 @@ impl Process {
     /// The one that has this pid now.
     pub(super) fn find(pid: i32) -> Option<Self> {
         let started = Task(pid).started()?;
-        Some(Self { pid, started, boot: boot()? })
+        Some(Self { pid, started, boot: boot()?.clone() })
     }
 
     fn open(&self) -> Option<OwnedFd> {
@@ -54,7 +60,7 @@ impl Process {
     }
 
     pub(super) fn is_of_this_boot(&self) -> bool {
-        boot().as_ref() == Some(&self.boot)
+        boot() == Some(&self.boot)
     }
 
     /// Returns once its files are closed.

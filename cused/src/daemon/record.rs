@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use service::control::Labels;
 use service::control::cused::{Lease, LeaseReply, State};
 use service::{Edits, Name, records};
-use topology::remap::MigRecord;
+use topology::remap::{Manifest, MigRecord};
 use topology::{DeviceNumber, NicIdentity};
 
 use super::cdi;
@@ -42,9 +42,16 @@ pub(super) struct Record {
     pub(super) isolation: Isolation,
     /// As they were named.
     pub(super) capabilities: String,
+    /// Whether the lease was made from a manifest, and so keeps the names of its own. This key and
+    /// `manifest` are new in version 2.
+    #[serde(default)]
+    pub(super) has_saved_names: bool,
 
     // The other fields are of the lease's latest worker.
     pub(super) granted: String,
+    /// The text of the manifest of all that the worker serves.
+    #[serde(default)]
+    pub(super) manifest: Option<String>,
     pub(super) worker: Option<Process>,
     /// This key, `is_joined` and `stranded` are new in version 2.
     #[serde(default)]
@@ -98,8 +105,16 @@ impl Record {
         if identities.is_empty() { self.nics.clone() } else { identities }
     }
 
+    /// By bus id, the minors that differ from the host's.
+    pub(super) fn saved_minors(&self) -> BTreeMap<String, u32> {
+        let own = self.manifest.as_deref().and_then(|text| Manifest::from_json(text).ok());
+        let renamed = own.iter().flat_map(|it| &it.gpus).filter(|it| it.minor != it.host_minor);
+        renamed.map(|gpu| (gpu.bus_id.to_string(), gpu.minor.0)).collect()
+    }
+
     /// Adds what another lease grants, for a worker that is to serve both.
     pub(super) fn absorb(&mut self, part: &Self) -> Result<()> {
+        ensure!(!part.has_saved_names, "one was made from a manifest, and takes no other devices");
         let has_umad =
             |list: &str| list.parse().is_ok_and(|it: Capabilities| it.has(Capability::Umad));
         // The runtime has made each lease's nodes already, and the view must show just those.

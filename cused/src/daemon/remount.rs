@@ -40,8 +40,6 @@ impl Remounts {
     pub(super) fn follow(&mut self, leases: &Leases<'_>, names: &[Name]) {
         let earlier = std::mem::take(&mut self.0);
         for name in names {
-            // This keeps the view in place.
-            let _changes = lock(&leases.changes);
             let Ok(record) = leases.get(name) else { continue };
             let dir = leases.view_dir(name);
             // The view of joined leases is their first's.
@@ -50,6 +48,12 @@ impl Remounts {
             for (id, first) in record.containers.iter().filter(|it| it.1.is_alive()) {
                 // One that has lost its devices may have had other leases too.
                 if !earlier.contains(&(first.clone(), view)) && !record.stranded.contains(first) {
+                    // This keeps the view in place. If it has changed meanwhile, the next pass looks.
+                    let _changes = lock(&leases.changes);
+                    let is_same = leases.get(name).is_ok_and(|now| now.worker == record.worker);
+                    if !is_same || filesystem(&dir) != Some(view) {
+                        continue;
+                    }
                     match remount(first, view, &dir, &record.edits.mounts) {
                         Ok(None) => continue,
                         Ok(Some(false)) => {}

@@ -1,7 +1,6 @@
 //! Replacing a lease's worker, or a helper of that, which has died.
 
 use std::os::fd::AsFd;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -24,8 +23,8 @@ fn is_whole(record: &Record) -> bool {
 }
 
 /// A container that is restarted at once must not have to wait for the next sweep.
-pub(super) fn before_start(leases: &Leases<'_>, bundle: &Path) -> Result<()> {
-    for (name, record) in containers::granted(leases, &Bundle::read(bundle)?) {
+pub(super) fn before_start(leases: &Leases<'_>, bundle: &Bundle) -> Result<()> {
+    for (name, record) in containers::granted(leases, bundle) {
         if !is_whole(&record) {
             repair(leases, &mut lock(&leases.changes), &name)?;
         }

@@ -15,7 +15,7 @@ use crate::lease::window::FilterFacts;
 use crate::seccomp::filter::{self, Allowances};
 use crate::worker::WorkerRequest;
 
-fn open_lease(leases: &Leases<'_>, name: &Name) -> Result<Record> {
+pub(super) fn open_lease(leases: &Leases<'_>, name: &Name) -> Result<Record> {
     let record = leases.get(name)?;
     ensure!(record.is_open(), "the lease {name} is closed, as its worker has died");
     ensure!(record.joined_to.is_none(), "the lease {name} is joined to another");

@@ -13,8 +13,8 @@ pub(crate) mod verbs;
 use std::path::Path;
 
 use anyhow::Result;
-use topology::Machine;
-use topology::remap::MigRecord;
+use topology::remap::{Manifest, MigRecord};
+use topology::{Machine, Snapshot};
 
 pub(crate) use self::diagnosis::{Diagnosis, Host};
 pub(crate) use self::family::{Catalog, Entry, Family, Fate, Holdings, Needs, Proxy, Rootfs};
@@ -47,10 +47,26 @@ pub(crate) fn grant_from(
     Ok((lease, Holdings { channels, openings, proxies, helpers }))
 }
 
+/// `view` is the snapshot that the lease's job sees.
+pub(crate) fn manifest_of(lease: &Lease, holdings: &Holdings, view: &Snapshot) -> Result<Manifest> {
+    let mut manifest = Manifest::default();
+    manifest.capabilities = lease.policy.granted.iter().map(|one| one.to_string()).collect();
+    manifest.mig_instances.clone_from(&lease.container.mig_instances);
+    for (_, proxy) in &holdings.proxies {
+        proxy.record(lease, view, &mut manifest)?;
+    }
+    Ok(manifest)
+}
+
 /// What a runtime's profile must trap, so that it serves every lease and outlasts a driver's upgrade.
 pub(crate) fn ioctls_of_every_driver(tables: &TableOptions) -> Result<Vec<IoctlSet>> {
     let each = ALL.iter().map(|family| family.ioctls_of_every_driver(tables));
     Ok(each.collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// Whether a path, or an open file's name in `/proc`, is that of a device of any family.
+pub(crate) fn is_device(name: &str) -> bool {
+    ALL.iter().flat_map(|family| family.open_file_prefixes()).any(|start| name.starts_with(start))
 }
 
 pub(crate) fn catalogs() -> impl Iterator<Item = Catalog> {

@@ -13,4 +13,4 @@ pub(crate) use self::container::{
 };
 pub(crate) use self::grant::{Device, Lease};
 pub(crate) use self::ioctls::IoctlSet;
-pub(crate) use self::saved_names::SavedNames;
+pub(crate) use self::saved_names::{SavedNames, first_bus_id};

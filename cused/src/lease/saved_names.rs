@@ -2,7 +2,8 @@
 
 use std::os::fd::OwnedFd;
 
-use topology::remap::{Device, GpuRecord, NicRecord};
+use topology::remap::{Device, GpuRecord, Manifest, NicRecord};
+use topology::{BusId, Snapshot};
 
 /// Each saved device, with the one that takes its place. A fresh lease has none.
 #[derive(Default)]
@@ -13,14 +14,31 @@ pub(crate) struct SavedNames {
     pub(crate) _open: Vec<OwnedFd>,
 }
 
+/// The bus id that libcuda has for a GPU of `manifest`, through every move.
+pub(crate) fn first_bus_id(manifest: &Manifest, gpu: &GpuRecord) -> BusId {
+    *manifest.former_bus_ids.get(&gpu.minor).unwrap_or(&gpu.bus_id)
+}
+
 impl SavedNames {
-    /// The saved GPU whose place the host's GPU with this minor takes.
-    pub(crate) fn of_gpu(&self, minor: u32) -> Option<&GpuRecord> {
-        self.gpus.iter().find(|pair| pair.1.host_minor.0 == minor).map(|pair| &pair.0)
+    /// Gives a lease the names of its own manifest again, and its view the former bus ids.
+    pub(crate) fn renew(own: &Manifest, view: &mut Snapshot) -> Self {
+        for gpu in &own.gpus {
+            view.add_former_id(gpu.bus_id, first_bus_id(own, gpu));
+        }
+        Self {
+            gpus: own.gpus.iter().map(|gpu| (gpu.clone(), gpu.clone())).collect(),
+            nics: own.nics.iter().map(|nic| (nic.clone(), nic.clone())).collect(),
+            _open: Vec::new(),
+        }
     }
 
-    pub(crate) fn of_nic(&self, node: &str) -> Option<&NicRecord> {
-        self.nics.iter().find(|pair| pair.1.host_node == node).map(|pair| &pair.0)
+    /// The saved GPU whose place the host's GPU at this address takes.
+    pub(crate) fn of_gpu(&self, bus_id: BusId) -> Option<&GpuRecord> {
+        self.gpus.iter().find(|pair| pair.1.bus_id == bus_id).map(|pair| &pair.0)
+    }
+
+    pub(crate) fn of_nic(&self, ibdev: &str) -> Option<&NicRecord> {
+        self.nics.iter().find(|pair| pair.1.ibdev == ibdev).map(|pair| &pair.0)
     }
 
     fn device_map(&self) -> String {

@@ -18,7 +18,7 @@ use sysfsd::View;
 
 use self::container::Container;
 pub(crate) use self::container::{add_preload, try_device_rules};
-pub(crate) use self::options::RunOptions;
+pub(crate) use self::options::{OWN_FLAGS, RunOptions};
 use crate::checkpoint::{self, Offer, Plan};
 use crate::families::{self, GrantOptions, NamedGpus};
 use crate::lease::{IMAGE_VARIABLE, SavedNames, grant_capabilities};
@@ -63,7 +63,7 @@ pub(crate) fn run(options: &RunOptions) -> Result<u8> {
     };
     let (lease, holdings) = families::grant(&mut machine, grant)?;
     drop(names);
-    let manifest = checkpoint::manifest_of(&lease, &holdings, &machine.snapshot)?;
+    let manifest = families::manifest_of(&lease, &holdings, &machine.snapshot)?;
     options.save_manifest.as_deref().map(|file| manifest.save(file)).transpose()?;
     let driver = manifest.driver.clone();
     let journal = Journal::new(&lease, driver, options.trace.as_deref(), options.audit)?;

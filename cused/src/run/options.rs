@@ -9,27 +9,43 @@ use clap::{ArgGroup, Args};
 use crate::checkpoint::RestoreOptions;
 use crate::families::TableOptions;
 
+/// The ids of the flags that mean nothing for a lease of `cused serve`.
+pub(crate) const OWN_FLAGS: [&str; 12] = [
+    "allow_unlisted_driver",
+    "allow_unsealed",
+    "allow_user_namespaces",
+    "audit",
+    "command",
+    "cuse_only",
+    "dry_run",
+    "images",
+    "nvidia_tables",
+    "require_listed_driver",
+    "save_manifest",
+    "trace",
+];
+
 #[derive(Args)]
 #[command(group = ArgGroup::new("devices").required(true).multiple(true))]
 pub(crate) struct RunOptions {
     /// An NVIDIA GPU, by minor, UUID or bus id, or a MIG instance by UUID; a list with commas, or all
     #[arg(long, value_name = "G", value_delimiter = ',', group = "devices")]
-    pub(super) gpu: Vec<String>,
+    pub(crate) gpu: Vec<String>,
     /// The IMEX channel on which the GPUs share memory with other jobs, on this node or another
     #[arg(long, value_name = "N")]
-    pub(super) imex_channel: Option<u32>,
+    pub(crate) imex_channel: Option<u32>,
     /// An RDMA NIC, by node (uverbs0) or ibdev (mlx5_0); a list with commas, or all
     #[arg(long, value_name = "U", value_delimiter = ',', group = "devices")]
-    pub(super) uverbs: Vec<String>,
+    pub(crate) uverbs: Vec<String>,
     /// What the command may ask of a GPU: compute and utility (the default), graphics, video, all (those four), rdma, profiling, fabric-imex-mgmt, gdrcopy. Of a NIC: verbs-query, verbs (the default), verbs-raw, verbs-devx, umad
     #[arg(long, value_name = "LIST")]
-    pub(super) caps: Vec<Capabilities>,
+    pub(crate) caps: Vec<Capabilities>,
     /// Leave out /dev/infiniband/rdma_cm, which can name any NIC of the network namespace. Programs that connect through librdmacm then fail
     #[arg(long)]
-    pub(super) withhold_rdma_cm: bool,
+    pub(crate) withhold_rdma_cm: bool,
     /// Who makes a GPU's requests. strict: the worker, on a copy. direct: the job itself, after the check, as ATS, HMM, nvidia-peermem, GDRCopy and per-process accounting need; a hostile program can then race the filter on controls and classes
     #[arg(long, value_name = "KIND", default_value_t)]
-    pub(super) isolation: Isolation,
+    pub(crate) isolation: Isolation,
     /// Write each request, by name and with its verdict, to this file as JSON lines
     #[arg(long, value_name = "FILE")]
     pub(super) trace: Option<PathBuf>,
@@ -58,10 +74,10 @@ pub(crate) struct RunOptions {
     pub(super) save_manifest: Option<PathBuf>,
     /// A manifest, whose names the devices get. Without --gpu or --uverbs, its own devices are taken
     #[arg(long, value_name = "FILE", group = "devices")]
-    pub(super) restore: Option<PathBuf>,
+    pub(crate) restore: Option<PathBuf>,
     /// The command and its arguments
     #[arg(last = true, required_unless_present_any = ["dry_run", "images"], value_name = "CMD")]
     pub(super) command: Vec<OsString>,
     #[command(flatten)]
-    pub(super) restoring: RestoreOptions,
+    pub(crate) restoring: RestoreOptions,
 }

@@ -55,8 +55,18 @@ pub(crate) fn compile(trapped: &[IoctlSet], allowed: Allowances) -> Program {
 
 /// As [`compile`], for the ioctls as a lease's record has them.
 pub(crate) fn compile_masks(trapped: &[Mask], allowed: Allowances) -> Program {
-    let set = |&Mask(mask, value): &Mask| IoctlSet { mask, value, any_of: 0 };
-    compile(&Vec::from_iter(trapped.iter().map(set)), allowed)
+    compile(&Vec::from_iter(trapped.iter().map(ioctls_in)), allowed)
+}
+
+/// A filter that refuses nothing, and only takes over the notifications of a restored profile.
+pub(crate) fn compile_listener<'a>(trapped: impl Iterator<Item = &'a Mask>) -> Program {
+    let traps = trapped.map(|mask| ioctl_rule(ioctls_in(mask), Action::Notify));
+    let fence = FencedCall::ALL.into_iter().flat_map(fence_rules);
+    Program::new(&Vec::from_iter(traps.chain(fence)), Action::Allow)
+}
+
+fn ioctls_in(&Mask(mask, value): &Mask) -> IoctlSet {
+    IoctlSet { mask, value, any_of: 0 }
 }
 
 fn rules(trapped: &[IoctlSet], allowed: Allowances) -> Vec<Rule> {

@@ -25,7 +25,7 @@ const GETFD: &str = "pidfd_getfd";
 pub(crate) struct Traps {
     stopped: Vec<Mask>,
     /// Those of them that a worker may allow.
-    notified: Vec<Mask>,
+    pub(crate) notified: Vec<Mask>,
 }
 
 impl Traps {

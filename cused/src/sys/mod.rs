@@ -9,6 +9,7 @@ pub(crate) mod empty_root;
 pub(crate) mod fds;
 pub(crate) mod file_handle;
 pub(crate) mod ioctl;
+pub(crate) mod libcuda;
 pub(crate) mod listener;
 pub(crate) mod mountinfo;
 pub(crate) mod mseal;

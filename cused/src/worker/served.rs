@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use service::control::ErrorCode;
 use service::{Name, control, lock, wire};
 use topology::NicIdentity;
+use topology::remap::Manifest;
 
 use super::confine::Role;
 use super::journal::Journal;
@@ -39,6 +40,8 @@ pub(crate) struct Order {
     pub(crate) withhold_rdma_cm: bool,
     pub(crate) tables: TableOptions,
     pub(crate) numbering: Numbering,
+    /// The text of the lease's own manifest, if its devices are not to have the host's names.
+    pub(crate) names: Option<String>,
 }
 
 /// What a worker has made of its order.
@@ -48,6 +51,7 @@ pub(crate) struct Report {
     pub(crate) granted: String,
     pub(crate) container: ContainerSpec,
     pub(crate) snapshot: String,
+    pub(crate) manifest: String,
     /// Each with its pid.
     pub(crate) helpers: Vec<(i32, HelperOrder)>,
 }
@@ -80,12 +84,14 @@ fn grant(order: Order) -> Result<(Lease, Holdings, Report)> {
     let mut policy = Policy::new(grant_capabilities(named, "", has_gpu, has_nic)?);
     policy.isolation = order.isolation;
     policy.allow_unsealed = order.allow_unsealed;
+    let own = order.names.as_deref().map(Manifest::from_json).transpose()?;
+    let names = own.map(|own| SavedNames::renew(&own, &mut machine.snapshot)).unwrap_or_default();
     let options = GrantOptions {
         policy,
         tables: &order.tables,
         gpus: &gpus,
         imex_channel: order.imex_channel,
-        names: &SavedNames::default(),
+        names: &names,
         numbering: order.numbering,
         nvidia_without_gpu: false,
     };
@@ -98,6 +104,7 @@ fn grant(order: Order) -> Result<(Lease, Holdings, Report)> {
         granted: lease.policy.granted.to_string(),
         container: lease.container.clone(),
         snapshot: machine.snapshot.to_yaml()?,
+        manifest: families::manifest_of(&lease, &holdings, &machine.snapshot)?.to_json()?,
         helpers: holdings.helpers.iter().map(listed).collect(),
     };
     Ok((lease, holdings, report))

@@ -3,6 +3,7 @@
 mod arguments;
 mod concern;
 mod engines;
+mod migration;
 mod register;
 mod wrapper;
 

@@ -16,6 +16,7 @@ use service::control::cused::{LeaseRequest, SOCKET};
 
 use crate::arguments::Arguments;
 use crate::concern::concerns_us;
+use crate::migration;
 
 pub(crate) const NAME: &str = "gpugate-runtime";
 /// The name of a link to this program. The choice of runtime is in the name, and in no setting, as
@@ -35,14 +36,12 @@ pub(crate) fn find(program: &str) -> Option<PathBuf> {
 /// Becomes the runtime, or returns why it could not.
 pub(crate) fn run(own_name: &Path, words: &[OsString]) -> Error {
     let arguments = Arguments::parse(words);
-    let error = match prepare(own_name, arguments.bundle) {
-        Ok(runtime) => {
-            let error = Command::new(&runtime).args(words).exec();
-            Error::new(error).context(format!("cannot run {}", runtime.display()))
-        }
+    let error = match prepare(own_name, &arguments) {
+        Ok(mut command) => Error::new(command.exec())
+            .context(format!("cannot run {}", command.get_program().display())),
         Err(error) => error,
     };
-    if let Some(log) = arguments.json_log {
+    if let Some(log) = arguments.json_log() {
         let line = json!({ "level": "error", "msg": format!("{NAME}: {error:#}") });
         // Standard error has the cause too.
         let log = File::options().create(true).append(true).open(log);
@@ -51,18 +50,23 @@ pub(crate) fn run(own_name: &Path, words: &[OsString]) -> Error {
     error
 }
 
-/// Gives the runtime's path.
-fn prepare(own_name: &Path, bundle: Option<&Path>) -> Result<PathBuf> {
+/// Gives the command that this process is to become.
+fn prepare(own_name: &Path, arguments: &Arguments<'_>) -> Result<Command> {
     let runtime = match own_name.ends_with(CRUN_NAME) {
         true => find("crun").context("crun is not installed"),
         false => {
             find("runc").or_else(|| find("crun")).context("neither runc nor crun is installed")
         }
     }?;
-    if let Some(bundle) = bundle.filter(|bundle| concerns_us(bundle)) {
+    if let Some(command) = migration::command(&runtime, arguments)? {
+        return Ok(command);
+    }
+    if let Some(bundle) = arguments.bundle().filter(|bundle| concerns_us(bundle)) {
         let (bundle, owner_pid) = (std::path::absolute(bundle)?, process::id().cast_signed());
         let socket = Config::load(None)?.run_dir.join(SOCKET);
         control::call::<()>(&socket, &LeaseRequest::Prepare { bundle, owner_pid })?;
     }
-    Ok(runtime)
+    let mut command = Command::new(runtime);
+    command.args(&arguments.globals).args(arguments.rest);
+    Ok(command)
 }

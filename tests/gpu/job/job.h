@@ -76,5 +76,5 @@ step map_sparse, map_external, try_fabric, export_dma_buf, register_dma_buf, off
 step export_fabric, import_fabric;
 step share_created, share_pool, share_ipc, offer_ipc, receive;
 step launch, launch_graph, wait_blocking, set_limits, use_green_context, use_primary_context;
-step copy_to_peer, bind_multicast, be_moved, hold_memory, start_nccl;
+step copy_to_peer, bind_multicast, be_moved, keep_bytes, hold_memory, start_nccl;
 step pin_by_address, prefetch_pageable;

@@ -20,6 +20,7 @@ static const struct {
 	{ "external", map_external }, { "fabric", try_fabric },
 	{ "hold", hold_memory }, { "nccl", start_nccl }, { "by-address", pin_by_address },
 	{ "prefetch-pageable", prefetch_pageable }, { "offer-ipc", offer_ipc },
+	{ "keep", keep_bytes },
 };
 
 void *libcuda;

@@ -65,3 +65,26 @@ void be_moved(void)
 	CHECK(gpu_holds(address, MIB, 10) && gpu_holds(created, GRAIN, 11));
 	locate(&pair.new);
 }
+
+/* Keeps bytes on two GPUs while others move it. At each file `check` it says where they are. */
+void keep_bytes(void)
+{
+	word contexts[2] = { context }, addresses[2];
+	struct uuid uuid;
+
+	CUDA(cuCtxCreate_v2, AT(contexts[1]), 0, 1);
+	for (int gpu = 0; gpu < 2; gpu++) {
+		CUDA(cuCtxSetCurrent, contexts[gpu]);
+		upload(addresses[gpu] = allocate(MIB), MIB, 20 + gpu);
+	}
+	for (;;) {
+		fclose(await_file("check"));
+		for (int gpu = 0; gpu < 2; gpu++) {
+			CUDA(cuCtxSetCurrent, contexts[gpu]);
+			CHECK(gpu_holds(addresses[gpu], MIB, 20 + gpu));
+			CUDA(cuDeviceGetUuid, AT(uuid), gpu);
+			printf("bytes on GPU-%02x\n", uuid.bytes[0]);
+		}
+		CHECK(!unlink("check"));
+	}
+}

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use integration::{Running, cuda, sh};
+use integration::cuda::Libcuda;
+use integration::{Running, sh};
 use tempfile::TempDir;
 
 use crate::{assert_driver_is_idle, four_gpus, simulate};
@@ -121,7 +122,7 @@ fn criu_restores_a_job_on_other_devices_again_and_again() {
 fn a_cuda_job_finds_its_bytes_and_its_gpu_after_each_move() {
     simulate("4 535");
     let place = Place(TempDir::new().unwrap());
-    let libcuda = cuda::Libcuda::compat(595).environment();
+    let libcuda = Libcuda::compat(595).environment();
     let mut job =
         place.start(&format!("{libcuda} exec cused run --gpu 2 -- setsid cuda-job moved moved"));
     let mut output = String::new();
@@ -146,6 +147,33 @@ fn a_cuda_job_finds_its_bytes_and_its_gpu_after_each_move() {
     let moves = moves.map(|[from, to]| format!("{from}waiting for moved\n{to}moved: ok\n"));
     assert_eq!(output + &ran.stdout, format!("CUDA 13.2\n{}", moves.concat()));
     assert_driver_is_idle();
+}
+
+#[test]
+fn a_save_and_a_restore_move_a_jobs_gpu_state_by_themselves() {
+    simulate("4 535");
+    let place = Place(TempDir::new().unwrap());
+    let libcuda = Libcuda::compat(595).environment();
+    let assert_is_on = |job: &mut Running, gpus: [u8; 2]| {
+        place.sh("touch check; while test -e check; do sleep 0.1; done").ok();
+        job.await_output(&gpus.map(|gpu| format!("bytes on GPU-{gpu}\n")).concat());
+    };
+    let mut job =
+        place.start(&format!("{libcuda} exec cused run --gpu 2,3 -- setsid cuda-job keep"));
+    job.await_output("waiting for check");
+    let save = format!("cused lease save --pid {} -o job.json --images job", job.pid());
+    place.sh(&save).ends(125, &["(cuda-job; 2 in the lease) holds", "which came with 570"]);
+    place.sh(&format!("{libcuda} {save} --criu --no-such-option")).ends(125, &["criu dump failed"]);
+    assert_is_on(&mut job, [33, 44]);
+    place.sh(&format!("{libcuda} {save}")).ok();
+    job.finish().ends(137, &[]);
+    assert_driver_is_idle();
+
+    let mut job =
+        place.start(&format!("{libcuda} exec cused lease restore job.json --images job --gpu 0,1"));
+    job.await_output("the job is running again");
+    assert_is_on(&mut job, [11, 22]);
+    job.signal_and_wait("SIGTERM");
 }
 
 #[test]

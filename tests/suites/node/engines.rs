@@ -11,7 +11,7 @@ use crate::runtime::{
     Container, GPUS, Lease, Log, MERGED, PODMAN, Settings, TRAFFIC, prepare, spec,
 };
 
-const MAKE_IMAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/guest/make-image");
+pub(crate) const MAKE_IMAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/guest/make-image");
 const SMALL: &str = "/run/small";
 const MAPPED: &str = "--uidmap 0:100000:65536 --gidmap 0:100000:65536";
 const DEVICES: &str =
@@ -68,7 +68,7 @@ impl Job {
 }
 
 /// A script that runs when this is dropped.
-struct AtEnd(String);
+pub(crate) struct AtEnd(pub(crate) String);
 
 impl Drop for AtEnd {
     fn drop(&mut self) {
@@ -84,7 +84,7 @@ fn register(engine: &str) -> AtEnd {
 }
 
 #[track_caller]
-fn assert_leases_end() {
+pub(crate) fn assert_leases_end() {
     wait_until("no lease is left", || sh("cused lease list --json").ok().trim() == "[]");
 }
 

@@ -17,6 +17,7 @@ mod fence;
 mod libraries;
 mod load;
 mod mig;
+mod moves;
 mod package;
 mod released;
 mod restarts;

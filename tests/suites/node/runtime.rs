@@ -15,7 +15,7 @@ pub(crate) const ROOT: &str = "/run/image/root";
 /// podman's default profile, with gpugate's rules.
 pub(crate) const MERGED: &str = "/run/image/merged.json";
 pub(crate) const PODMAN: &str =
-    "podman --root /run/podman --storage-driver vfs --events-backend none";
+    "podman --root=/run/podman --storage-driver=vfs --events-backend=none";
 const RUNC: &str = "runc --systemd-cgroup";
 
 pub(crate) fn read_json(file: &str) -> Value {
@@ -63,7 +63,7 @@ pub(crate) struct Settings;
 
 impl Settings {
     pub(crate) fn of_cused(lines: &[&str]) -> Self {
-        let lines = lines.join("\\n  ");
+        let lines = lines.join("\\n  ").replace('/', "\\/");
         sh(&format!("cd /etc/gpugate; sed -i.saved 's/^cused:/&\\n  {lines}/' config.yaml; systemctl restart cused")).ok();
         Self
     }

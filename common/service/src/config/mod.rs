@@ -22,7 +22,7 @@ const FORMAT: &str = "gpugate-config";
 const VERSION: u32 = 2;
 
 /// The flag that names the file.
-#[derive(Args, Debug)]
+#[derive(Args, Debug, Default)]
 pub struct ConfigOption {
     /// The configuration, in place of /etc/gpugate/config.yaml
     #[arg(long, value_name = "FILE")]

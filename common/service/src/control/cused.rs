@@ -129,6 +129,28 @@ pub enum LeaseRequest {
         /// The user that the task will run as.
         uid: u32,
     },
+    /// The reply is the text of the lease's manifest.
+    Save {
+        /// The lease's name.
+        name: Name,
+    },
+    /// Rewrites the `config.json` of a checkpointed container, with this lease in the place of
+    /// those that it had. The reply is a [`TaskReply`], whose filter only adds a listener.
+    PrepareRestore {
+        /// The runtime's directory for the container.
+        bundle: PathBuf,
+        /// The lease's name.
+        name: Name,
+    },
+    /// Brings the listener of that filter, for one restored process. The reply is null.
+    Listen {
+        /// The runtime's directory for the container.
+        bundle: PathBuf,
+        /// The runtime's id for the container.
+        container: String,
+        /// The container's first process.
+        pid: i32,
+    },
 }
 
 /// What a task must apply to itself.
@@ -173,6 +195,13 @@ pub struct LeaseOptions {
     /// Who makes the GPUs' requests, or `None` for the configuration's choice.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub isolation: Option<Isolation>,
+    /// The text of a manifest, whose names and capabilities the lease gets. The lease's devices
+    /// are then those on offer; with none, the manifest's own are taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manifest: Option<String>,
+    /// Devices of that manifest, each with the device that is to take its place.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub map: Vec<(String, String)>,
 }
 
 /// The devices and settings of a lease that is to be made.
@@ -300,12 +329,15 @@ pub struct JoinReply {
     /// The nodes of its leases, which a runtime cannot make in a user namespace.
     #[serde(default)]
     pub nodes: Vec<Node>,
+    /// By bus id, the minor of each GPU that has a manifest's name and not the host's.
+    #[serde(default)]
+    pub saved_minors: BTreeMap<String, u32>,
 }
 
 impl From<Joined> for JoinReply {
     fn from(joined: Joined) -> Self {
-        let (mig_instances, libraries, files, nodes) = Default::default();
-        Self { joined, mig_instances, libraries, files, nodes }
+        let (mig_instances, libraries, files, nodes, saved_minors) = Default::default();
+        Self { joined, mig_instances, libraries, files, nodes, saved_minors }
     }
 }
 

@@ -12,6 +12,7 @@ use topology::remap::MigRecord;
 use super::caps;
 use super::driver::{PROC, minor_in};
 use crate::lease::ListedGpu;
+use crate::lease::window::FENCE_END;
 
 /// Leaves only `own` and their `instances` in the procfs at `proc`.
 pub(super) fn hide_other_gpus(
@@ -36,6 +37,9 @@ pub(super) fn hide_other_gpus(
         if let Some(minor) = minor {
             show_minor(&path.join("information"), &list.join(".new"), minor)?;
         }
+    }
+    if !own.is_empty() {
+        keep_out_of_window(proc, &list.join(".new"))?;
     }
     // Root could otherwise suspend the driver, or change its settings, through files here.
     Detached::copy_of(&driver)?.read_only()?.attach(&driver)
@@ -74,8 +78,26 @@ fn show_minor(information: &Path, scratch: &Path, minor: u32) -> Result<()> {
         true => format!("Device Minor: \t {minor}\n"),
         false => format!("{line}\n"),
     };
-    fs::write(scratch, fs::read_to_string(information)?.lines().map(amend).collect::<String>())?;
-    fs::set_permissions(scratch, fs::metadata(information)?.permissions())?;
-    Detached::copy_of(scratch)?.attach(information)?;
+    let text: String = fs::read_to_string(information)?.lines().map(amend).collect();
+    cover_file(information, scratch, &text)
+}
+
+/// At a checkpoint libcuda maps with `MAP_FIXED` from `vm.mmap_min_addr` on, which the fence
+/// would refuse.
+fn keep_out_of_window(proc: &Path, scratch: &Path) -> Result<()> {
+    let setting = proc.join("sys/vm/mmap_min_addr");
+    let lowest = fs::read_to_string(&setting).ok().and_then(|it| it.trim().parse::<u64>().ok());
+    match lowest {
+        Some(lowest) if lowest < FENCE_END => {
+            cover_file(&setting, scratch, &format!("{FENCE_END}\n"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn cover_file(file: &Path, scratch: &Path, text: &str) -> Result<()> {
+    fs::write(scratch, text)?;
+    fs::set_permissions(scratch, fs::metadata(file)?.permissions())?;
+    Detached::copy_of(scratch)?.read_only()?.attach(file)?;
     Ok(fs::remove_file(scratch)?)
 }

@@ -40,7 +40,7 @@ pub(super) fn grant(granting: &mut Granting<'_>) -> Result<Option<Box<dyn Proxy>
     container.trapped.extend(abi.trapped().into_iter().map(IoctlSet::from));
     let (mut gpus, mut files) = driver::open_gpus(&abi, &driver::minors(snapshot)?)?;
     for (gpu, function) in gpus.iter_mut().zip(snapshot.gpus()) {
-        if let Some(saved) = granting.options.names.of_gpu(gpu.minor) {
+        if let Some(saved) = granting.options.names.of_gpu(function.bus_id) {
             (gpu.seen_minor, gpu.seen_instance) = (saved.minor.0, saved.device_instance);
         }
         let seen_minor = (gpu.seen_minor != gpu.minor).then_some(gpu.seen_minor);

@@ -29,7 +29,8 @@ use service::control::cused::{JoinReply, LeaseReply};
 use topology::remap::MigRecord;
 
 pub(crate) use self::driver::Module;
-use self::files::{DriverFiles, Image, Installer, is_driver_file};
+use self::files::Installer;
+pub(crate) use self::files::{DriverFiles, Image, is_driver_file};
 #[cfg(feature = "bench")]
 pub(crate) use self::proxy::NvidiaProxy;
 pub(crate) use self::real_nodes::real_nodes;

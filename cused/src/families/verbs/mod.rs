@@ -26,7 +26,7 @@ use super::tables::TableOptions;
 use crate::lease::IoctlSet;
 use crate::transport::{Opening, path_in_proc};
 
-pub(super) struct Verbs;
+pub(crate) struct Verbs;
 
 fn ioctls() -> impl Iterator<Item = IoctlSet> {
     Driver::Verbs.ioctls().iter().copied().map(IoctlSet::exactly)
@@ -88,9 +88,8 @@ impl Family for Verbs {
 /// Also has the snapshot show the names and numbers of the container's nodes.
 fn add_nics(granting: &mut Granting<'_>, nics: Vec<topology::VerbsDevice>) -> Result<()> {
     let names = granting.options.names;
-    let name_of = |nic: &topology::VerbsDevice| {
-        names.of_nic(&nic.name).map_or(&nic.name, |saved| &saved.node).clone()
-    };
+    let saved = |nic: &topology::VerbsDevice| names.of_nic(nic.ibdev.as_deref()?);
+    let name_of = |nic: &topology::VerbsDevice| saved(nic).map_or(&nic.name, |it| &it.node).clone();
     let path_of = |nic: &topology::VerbsDevice| format!("infiniband/{}", name_of(nic));
     let identities = granting.machine.snapshot.nic_identities();
     let identify = |nic: &topology::VerbsDevice| {
@@ -112,7 +111,7 @@ fn add_nics(granting: &mut Granting<'_>, nics: Vec<topology::VerbsDevice>) -> Re
             is_forwarded: false,
             is_mount_point: false,
         })?;
-        let number = names.of_nic(&nic.name).map_or(device.node, |saved| saved.number);
+        let number = saved(&nic).map_or(device.node, |saved| saved.number);
         granting.machine.snapshot.renumber(&nic, number);
         let name = name_of(&nic);
         renamed.push((nic, name));

@@ -80,6 +80,10 @@ impl<'a> DriverFiles<'a> {
         self.libraries.clone().into()
     }
 
+    pub(crate) fn libcuda(&self) -> Option<&Path> {
+        self.libraries.get(CUDA)
+    }
+
     pub(crate) fn programs_and_vendor_files(&self, granted: Capabilities) -> Vec<Mount> {
         let wanted = self.others.iter().filter(|file| file.0.is_none_or(|it| granted.has(it)));
         wanted.map(|file| file.1.clone()).collect()

@@ -110,6 +110,17 @@ impl Image {
         }
     }
 
+    /// Leaves a regular file at `path`, for CRIU to bind on. Unlike the hook, it follows a link.
+    pub(crate) fn make_plain(&self, path: &Path) -> io::Result<()> {
+        let name = path.file_name().and_then(|name| name.to_str());
+        let (dir, name) = path.parent().zip(name).ok_or(ErrorKind::InvalidFilename)?;
+        let dir = self.make_dir(dir)?;
+        match dir.entry(name).and_then(|entry| entry.metadata()) {
+            Ok(found) if found.is_file() => Ok(()),
+            _ => dir.replace(name, b""),
+        }
+    }
+
     pub(super) fn regular_file(&self, path: &Path) -> io::Result<Handle> {
         let file = self.resolve(path, OFlags::empty())?;
         let is_file = file.metadata()?.is_file();

@@ -11,6 +11,6 @@ mod libraries;
 #[cfg(test)]
 mod tests;
 
-pub(super) use self::host::{DriverFiles, is_driver_file};
-pub(super) use self::image::Image;
+pub(crate) use self::host::{DriverFiles, is_driver_file};
+pub(crate) use self::image::Image;
 pub(super) use self::install::Installer;
