@@ -309,3 +309,23 @@ fn capture_records_what_nvml_knows() {
         (&"NV18".into(), &"each GB200 has all its NVLinks up, to NVSwitches".into())
     );
 }
+
+#[test]
+fn show_streams_a_matrix_that_is_larger_than_its_memory() {
+    const LIMIT_KIB: usize = 28_000;
+    let device = |n| {
+        format!(
+            "  devices/pci0000:00/{n:04x}:00:00.0: {{class: '0x030200'}}\n  \
+               devices/virtual/infiniband/n{n}: {{subsystem: {{link: class/infiniband}}}}\n"
+        )
+    };
+    let devices: String = (0..1024).map(device).collect();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, format!("format: gpugate-snapshot\nversion: 2\nsys:\n{devices}end: true\n"))
+        .unwrap();
+    for format in ["", "--json"] {
+        let show = format!("sysfsd show {} {format}", file.path().display());
+        let bytes = script(&format!("set -o pipefail; ulimit -d {LIMIT_KIB}; {show} | wc -c")).ok();
+        assert!(bytes.trim().parse::<usize>().unwrap() > LIMIT_KIB << 10, "{format}: {bytes}");
+    }
+}

@@ -196,3 +196,23 @@ fn a_lease_replaces_what_has_its_names_and_keeps_the_rest() {
     let error = Spec(json!({ "hooks": 1 })).take_wanted().unwrap_err();
     assert_eq!(error.to_string(), "hooks.createRuntime is not in an object");
 }
+
+#[test]
+fn an_imported_container_keeps_no_rule_of_a_lease_that_it_has_left() {
+    let node = |path: &str, major, minor| json!({ "path": path, "type": "c", "major": major, "minor": minor });
+    let rule = |major, minor| json!({ "allow": true, "type": "c", "major": major, "minor": minor });
+    let views = tempfile::tempdir().unwrap();
+    let mut spec = Spec(json!({
+        "mounts": [{ "source": views.path().join("gone/bus") }, { "source": "/data" }],
+        "hooks": { "createRuntime": [{ "args": ["cused", "hook", "socket"] }, { "path": "/other" }] },
+        "linux": {
+            "devices": [node("/dev/nvidia2", 240, 5000), node("/dev/fuse", 10, 229)],
+            "resources": { "devices": [rule(240, 5000), rule(240, 6000), rule(10, 229), rule(1, 3)] },
+        },
+    }));
+    spec.remove_stray_rules(|major| major == 240).unwrap();
+    assert_eq!(*spec.list(&RULES).unwrap(), [rule(240, 5000), rule(10, 229), rule(1, 3)]);
+    spec.remove_gone_leases(views.path()).unwrap();
+    assert_eq!(*spec.list(&RULES).unwrap(), [rule(10, 229), rule(1, 3)]);
+    assert_eq!([&DEVICES[..], &HOOKS, &["mounts"]].map(|it| spec.list(it).unwrap().len()), [1; 3]);
+}

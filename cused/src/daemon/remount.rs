@@ -71,14 +71,18 @@ impl Remounts {
     }
 }
 
-/// Says whether the container had an earlier view. `None` if it has yet to get its own root.
+/// Says whether the container had an earlier view. `None` if it has yet to get its own root, or is ending.
 fn remount(
     container: &Process,
     view: DeviceNumber,
     dir: &Path,
     all: &[Mount],
 ) -> Result<Option<bool>> {
-    let table = mountinfo::of(Task(container.pid))?;
+    let table = match mountinfo::of(Task(container.pid)) {
+        // A process loses its namespaces before it counts as ended.
+        Err(_) if Task(container.pid).link("ns/mnt").is_none() => return Ok(None),
+        table => table?,
+    };
     let mut mounts = Vec::from_iter(all.iter().filter(|it| it.host_path.starts_with(dir)).cloned());
     // A later mount on the same path lies on top.
     let at = |path: &Path| table.iter().rev().find(|it| it.kind == VIEW_KIND && it.point == path);

@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use launch::process::{before_exec, hold_signals};
 use nix::sys::signal::SigSet;
@@ -66,7 +66,7 @@ pub(crate) fn move_container(options: &MoveOptions) -> Result<u8> {
                 "the container {container} could be restored nowhere; podman keeps its checkpoint"
             )
         })?;
-        return Err(error.context(stays()));
+        bail!("{}: {error}, and cused's log has the cause", stays());
     }
     tracing::info!("the container {container} now runs on the lease {lease}");
     Ok(0)

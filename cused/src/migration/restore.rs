@@ -116,12 +116,12 @@ impl Completion<'_> {
     /// The container runs no instruction until it has its devices and its listeners.
     fn run(&self, root: Task) -> Result<()> {
         let Self { config, runtime, prepared, .. } = self;
-        let (job, members) = (process_tree(root), runtime.members()?);
-        ensure!(
-            job.first() == Some(&root) && job.iter().all(|process| members.contains(process)),
-            "CRIU has put it into the cgroup that it had before, which lacks its device rules; \
-             restore it under its old name"
-        );
+        // CRIU puts it into the cgroup that it had. systemd then removes the new, empty one.
+        const ASTRAY: &str =
+            "it is not in the cgroup that has its device rules; restore it under its old name";
+        let (job, members) = (process_tree(root), runtime.members().context(ASTRAY)?);
+        ensure!(job.first() == Some(&root), "it has ended");
+        ensure!(job.iter().all(|process| members.contains(process)), ASTRAY);
         let (bundle, container, pid) = (runtime.bundle.clone(), runtime.id.clone(), root.0);
         let start =
             LeaseRequest::Start { bundle: bundle.clone(), container: container.clone(), pid };

@@ -58,11 +58,13 @@ fn on_a_later_release_real_libraries_work_unless_a_size_has_changed() {
 fn an_operator_can_require_a_listed_driver_or_allow_an_earlier_one() {
     simulate("4 550 version=550.999");
     let refusal = "no table lists NVIDIA's driver 550.999, and a listed driver is required";
-    sh("cused run --gpu 1 --require-listed-driver -- true").ends(125, &[refusal, CURE]);
+    sh("cused run --gpu 1 --require-listed-driver -- true")
+        .ends(125, &[refusal, CURE, "cused.require_listed_driver"]);
     assert!(sh("cused doctor --require-listed-driver").ends(1, &[]).stdout.contains(refusal));
 
     simulate("4 550 version=550.40.07");
-    sh(&format!("{LEASE} true")).ends(125, &[CURE, "--allow-unlisted-driver"]);
+    sh(&format!("{LEASE} true"))
+        .ends(125, &[CURE, "--allow-unlisted-driver", "set cused.allow_unlisted_driver"]);
     sh("cused run --gpu 1 --allow-unlisted-driver -- true").ends(0, &["the table of 550.54.14"]);
 }
 

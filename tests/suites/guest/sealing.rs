@@ -34,7 +34,7 @@ fn forged_pages_are_refused_and_the_log_says_why() {
 fn a_worker_that_could_not_read_seals_is_not_started() {
     let without = "setpriv --bounding-set -checkpoint_restore";
     sh(&format!("{without} {LEASE} true"))
-        .ends(125, &["CAP_CHECKPOINT_RESTORE", "--allow-unsealed"]);
+        .ends(125, &["CAP_CHECKPOINT_RESTORE", "--allow-unsealed", "set cused.allow_unsealed"]);
     sh(&format!("{without} {} ibv_devinfo", nic_lease("--allow-unsealed"))).ok();
 }
 

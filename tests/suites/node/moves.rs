@@ -201,7 +201,12 @@ fn a_move_that_fails_at_any_step_leaves_the_container_running() {
         ("restore", "sed -i /external/d $CRIU_CONFIG_FILE", "the runtime's restore failed"),
         // The runtime is asked for the processes once CRIU is done.
         ("ps", remove_lease, "the container's lease is gone"),
-        ("ps", &format!("{inside} busybox mount --bind /dev/null /dev/nvidia2"), "GPUs back"),
+        ("ps", &format!("{inside} busybox mount --bind /dev/null /dev/nvidia2"), "make the node"),
+        (
+            "ps",
+            "prlimit --nofile=20 --pid $(pgrep -x cuda-job)",
+            "cuCheckpointProcessRestore failed",
+        ),
     ] {
         fs::write(format!("/run/before-{command}"), format!("{fault} >&2")).unwrap();
         let log = Log::from_now();
