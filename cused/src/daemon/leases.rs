@@ -58,7 +58,7 @@ fn no_lease(name: &Name) -> anyhow::Error {
 }
 
 /// Where sysfsd mounts each lease's view.
-pub(super) fn views(config: &Config) -> PathBuf {
+pub(crate) fn views(config: &Config) -> PathBuf {
     config.run_dir.join("views")
 }
 

@@ -39,6 +39,7 @@ use service::{control, lock};
 pub(crate) use self::bundle::Bundle;
 pub(crate) use self::hook::{cover_proc, hook};
 use self::leases::Leases;
+pub(crate) use self::leases::views;
 use self::offers::Offers;
 use self::profile_file::ProfileFile;
 pub(crate) use self::profile_file::make_profile;

@@ -8,17 +8,20 @@
 //! | mounts of nodes, where runc would bind the host's own | skipped | made afresh afterwards |
 //! | the nodes themselves | dumped with `/dev` | replaced afterwards |
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::thread;
 
 use anyhow::{Context, Result, anyhow};
 use launch::mounts::Detached;
+use launch::process::before_exec;
 use launch::procfs::Task;
 use nix::sched::{CloneFlags, setns, unshare};
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, openat2, unlinkat};
+use rustix::mount::{MountPropagationFlags, mount_change};
 use service::control::cused::JoinReply;
 use service::{Edits, Node};
 use topology::Tree;
@@ -119,12 +122,20 @@ pub(super) fn before_restore(
     Ok(config)
 }
 
+/// Before a restore runc binds each mount, and then unmounts that copy. Where mounts are shared,
+/// that would also unmount all that is inside the host's view.
+pub(super) fn shield_view(runtime: &mut Command, view: PathBuf) {
+    before_exec(runtime, move || {
+        unshare(CloneFlags::CLONE_NEWNS)?;
+        Ok(mount_change(&view, MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
+    });
+}
+
 /// Makes what the dump has skipped. The container must be stopped.
 pub(super) fn after_restore(root: Task, edits: &Edits, host: &JoinReply) -> Result<()> {
     let mut parts = parts_of_view(edits)?;
     for node in edits.mounts.iter().filter(|mount| is_node(&mount.path)) {
-        parts
-            .push((Detached::copy_of(&node.host_path)?.private()?.read_only()?, node.path.clone()));
+        parts.push((copy(&node.host_path)?, node.path.clone()));
     }
     let namespace = File::open(root.path("ns/mnt"))?;
     let enter = || {
@@ -133,9 +144,9 @@ pub(super) fn after_restore(root: Task, edits: &Edits, host: &JoinReply) -> Resu
         setns(namespace, CloneFlags::CLONE_NEWNS).context("cannot enter the container")?;
         let root = File::open("/")?;
         edits.nodes.iter().try_for_each(|node| replace_node(&root, node))?;
-        for (copy, path) in &parts {
+        for (part, path) in &parts {
             let place = openat2(&root, path, OFlags::PATH, Mode::empty(), INSIDE);
-            let attached = place.map_err(Into::into).and_then(|place| copy.attach_on(place));
+            let attached = place.map_err(Into::into).and_then(|place| part.attach_on(place));
             attached.with_context(|| format!("cannot cover the container's {}", path.display()))?;
         }
         daemon::cover_proc(&root, host)
@@ -146,18 +157,22 @@ pub(super) fn after_restore(root: Task, edits: &Edits, host: &JoinReply) -> Resu
     })
 }
 
+fn copy(mount: &Path) -> Result<Detached> {
+    Detached::copy_of(mount)?.private()?.read_only()
+}
+
 /// Copies of the mounts inside the view, each with its path in the container. CRIU binds the
 /// view's directories without them.
 fn parts_of_view(edits: &Edits) -> Result<Vec<(Detached, PathBuf)>> {
     let (table, mut parts) = (mountinfo::read()?, Vec::<(Detached, PathBuf)>::new());
-    let points = std::collections::BTreeSet::from_iter(table.iter().map(|mount| &mount.point));
+    let points = BTreeSet::from_iter(table.iter().map(|mount| &mount.point));
     for dir in &edits.mounts {
         for point in &points {
             let Ok(below) = point.strip_prefix(&dir.host_path) else { continue };
             let path = dir.path.join(below);
             // A copy has all that is below it, and the points come in order.
             if is_inside_view(&path) && !parts.iter().any(|part| path.starts_with(&part.1)) {
-                parts.push((Detached::copy_of(point)?.private()?.read_only()?, path));
+                parts.push((copy(point)?, path));
             }
         }
     }

@@ -18,7 +18,7 @@ use topology::remap::{GpuRecord, Manifest};
 use super::runtime::{Runtime, process_tree};
 use super::{MANIFEST, Target, ask, mounts};
 use crate::checkpoint::{self, DumpRecord};
-use crate::daemon::Bundle;
+use crate::daemon::{self, Bundle};
 use crate::sys::libcuda::GpuPair;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -59,6 +59,7 @@ pub(super) fn restore(
     };
     let gpu_pairs =
         checkpoint::gpu_pairs(&Vec::from_iter(saved.gpus.iter().filter_map(successor)))?;
+    let view = daemon::views(config).join(name.as_str());
     let prepared = ask(config, &LeaseRequest::PrepareRestore { bundle: bundle.clone(), name })?;
     let host: JoinReply = ask(config, &LeaseRequest::Join { bundle: bundle.clone() })?;
     let mut criu = mounts::before_restore(&record, &host, images, bundle)?;
@@ -67,6 +68,7 @@ pub(super) fn restore(
     // A restore that was cut short would leave a container that never runs.
     let (held, mask) = hold_signals()?;
     let mut command = runtime.command(mask);
+    mounts::shield_view(&mut command, view);
     let file = criu.give_to(&mut command)?;
     let mut child = command.spawn().context("cannot run the runtime")?;
     let root = await_criu(runtime, &mut child, detach)?;

@@ -7,7 +7,7 @@ use integration::{Ran, sh, wait_until};
 use serde_json::json;
 
 use crate::engines::{AtEnd, MAKE_IMAGE, assert_leases_end};
-use crate::runtime::{Container, Lease, Log, PODMAN, Settings, in_host_network, prepare, spec};
+use crate::runtime::{Container, Lease, Log, PODMAN, Settings, prepare, spec};
 
 /// The container's `/shared`, through which the test gives orders and reads answers.
 const SHARED: &str = "/run/shared";
@@ -22,7 +22,7 @@ cuda-job keep >cuda.out 2>&1 &
 gpu-client restored >client.out 2>&1 &
 client=$!
 while :; do
-  if [ -e order ]; then . ./order >answer 2>&1; busybox rm order; fi
+  if [ -e order ]; then . ./order >answer 2>&1; busybox rm -f order; fi
   sleep 0.5
 done"#;
 
@@ -59,7 +59,7 @@ impl Job {
         let removal = AtEnd(format!(
             "{podman} rm --force --time 0 job; {podman} rmi --force small; rm -f /run/job.tar"
         ));
-        sh(&format!("simulate-gpus 4 535; rm -rf {SHARED} /run/small; mkdir {SHARED}")).ok();
+        sh(&format!("simulate-gpus 4 535; rm -rf {SHARED} /run/small; mkdir -m 777 {SHARED}")).ok();
         fs::write(format!("{SHARED}/job"), JOB).unwrap();
         sh(&format!(
             "{MAKE_IMAGE} /run/small; tar -C /run/small -c . | {podman} import --quiet - small
@@ -80,11 +80,11 @@ impl Job {
         let listed = order(
             "echo >check; kill -USR1 $client; echo /dev/nvidia[0-9] /dev/infiniband/uverbs*
              sed -n 's/.*Minor:.*\\(.\\)$/\\1/p' /proc/driver/nvidia/gpus/*/information | xargs
-             cat /sys/class/infiniband/*/ports/1/state",
+             cat /sys/class/infiniband/*/ports/1/state; grep -c 'infiniband/rxe./ports ' /proc/mounts",
         );
         let names = "/dev/nvidia2 /dev/nvidia3 /dev/infiniband/uverbs0";
         assert!(
-            [2, 3].map(|it| format!("{names}\n{it} {}\n4: ACTIVE\n", 5 - it)).contains(&listed),
+            [2, 3].map(|it| format!("{names}\n{it} {}\n4: ACTIVE\n1\n", 5 - it)).contains(&listed),
             "{listed}"
         );
 
@@ -136,8 +136,8 @@ fn podman_restores_a_cuda_container_on_a_node_that_has_never_seen_it() {
 
 #[test]
 #[ignore = "it runs by name, in the suite moves"]
-fn a_restored_container_has_execs_and_can_start_afresh() {
-    let (job, podman) = (Job::start("--read-only"), podman());
+fn a_users_read_only_container_with_a_terminal_is_restored_and_can_start_afresh() {
+    let (job, podman) = (Job::start("--read-only --user 1000 --passwd=false --tty"), podman());
     sh(&format!("{podman} container checkpoint --leave-running job")).ok();
     job.assert_is_on([2, 3], 192);
     let restore = format!(
@@ -225,9 +225,10 @@ fn a_move_that_fails_at_any_step_leaves_the_container_running() {
 #[ignore = "it runs by name, in the suite moves"]
 fn runc_restores_a_container_on_a_lease_from_its_manifest() {
     let old = Lease::new("old", "--gpu 2 --uverbs rxe0");
-    let mut bundle = in_host_network(spec(&[&old]));
+    let mut bundle = spec(&[&old]);
     let script = "until test -e /go; do sleep 0.5; done; rm /go; ls /dev/nvidia[0-9]
-        nvidia-smi -L | grep -o GPU-.; ibv_devinfo | grep -o 'rxe.'; gpu-client pin; exit 42";
+        nvidia-smi -L | grep -o GPU-.; ibv_devinfo | grep -o 'rxe.'; gpu-client pin
+        ls /sys/class/net; exit 42";
     bundle["process"]["args"] =
         json!(["sh", "-c", format!("exec >/out 2>&1 </dev/null; {script}")]);
     let _container = Container::start("job", &bundle);
@@ -249,7 +250,9 @@ fn runc_restores_a_container_on_a_lease_from_its_manifest() {
     let _new = Lease("new");
     sh(&format!("touch /run/image/root/go; {}", restore("new"))).ends(42, &[]);
     let output = fs::read_to_string("/run/image/root/out").unwrap();
-    assert_eq!(output, "/dev/nvidia2\nGPU-1\nrxe1\npin: 0\n");
+    assert_eq!(output, "/dev/nvidia2\nGPU-1\nrxe1\npin: 0\nlo\n");
+    // The lease's own view is still whole.
+    assert_eq!(sh("ls /run/gpugate/views/new/class/net | grep -x lo").ok(), "lo\n");
 }
 
 #[test]
