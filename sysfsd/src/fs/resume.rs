@@ -1,7 +1,7 @@
 //! Taking over a FUSE connection that an earlier process has served.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
@@ -54,7 +54,13 @@ pub(crate) fn resend_unanswered(mut device: &File) -> io::Result<bool> {
 /// Whether a read that `sysfsd serve` has taken when it ends is answered by the next one, as from
 /// Linux 6.9. The probe needs the right to mount.
 pub fn kernel_resends_reads() -> Result<bool> {
-    let (device, _mount) = new_connection(None)?;
+    let (mut device, _mount) = new_connection(None)?;
+    // Recent kernels take no notification until INIT is answered.
+    let mut request = [0; 8192];
+    let length = device.read(&mut request)?;
+    let unique = request[..length].get(8..16).context("FUSE's INIT is cut short")?;
+    // struct fuse_out_header, then the start of struct fuse_init_out
+    device.write_all(&[&bytes(&[24, 0])[..], unique, &bytes(&VERSION)].concat())?;
     Ok(resend_unanswered(&device)?)
 }
 
