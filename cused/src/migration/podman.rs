@@ -49,8 +49,15 @@ pub(crate) fn move_container(options: &MoveOptions) -> Result<u8> {
     let config = &Config::load(None)?;
     // A move that was cut short would leave the container stopped.
     let (_, mask) = hold_signals()?;
-    let id =
-        &options.podman(mask, &["container", "inspect", "--format={{.Id}}"], &[], container)?;
+    let inspect = |key: &str, name: &str| {
+        options.podman(
+            mask,
+            &["container", "inspect", &format!("--format={{{{.{key}}}}}")],
+            &[],
+            name,
+        )
+    };
+    let id = &inspect("Id", container)?;
     let leases = leases_of(config, id)?;
     ensure!(!leases.is_empty(), "the container {container} does not run on a lease");
 
@@ -58,7 +65,12 @@ pub(crate) fn move_container(options: &MoveOptions) -> Result<u8> {
     let record = record_of(&leases);
     let saved = manifest_of_served(config, &record.lease)?;
     let lease = target.lease(config, &saved, &record).with_context(stays)?;
-    options.podman(mask, &["container", "checkpoint"], option, id).with_context(stays)?;
+    if let Err(error) = options.podman(mask, &["container", "checkpoint"], option, id) {
+        // podman has work of its own to do after the runtime has ended the container.
+        let state = inspect("State.Status", id)?;
+        ensure!(state == "running", "{error}, and the container {container} is now {state}");
+        return Err(error.context(stays()));
+    }
     let flag = format!("--runtime-flag=gpugate-lease={lease}");
     if let Err(error) = options.podman(mask, &[&flag, "container", "restore"], option, id) {
         options.podman(mask, &["container", "restore"], option, id).with_context(|| {

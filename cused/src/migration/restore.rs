@@ -89,7 +89,12 @@ fn await_criu(runtime: &Runtime, child: &mut Child, detach: bool) -> Result<Task
     let is_left_stopped = |process: &Task| process.state() == Some('T');
     loop {
         match if detach { Some(child.wait()?) } else { child.try_wait()? } {
-            Some(status) if status.success() => return Ok(Task(runtime.state()?.pid)),
+            Some(status) if status.success() => {
+                // A runtime gives 0 for one that has ended, which to `kill` is a whole group.
+                let pid = runtime.state()?.pid;
+                ensure!(pid > 0, "the container has ended");
+                return Ok(Task(pid));
+            }
             Some(status) => return Err(runtime.failure("restore", "restore.log", status)),
             None => thread::sleep(POLL),
         }
