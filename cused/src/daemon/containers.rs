@@ -152,7 +152,7 @@ pub(super) fn note_container(
 /// Answers the hook. A container without the profile sends no listener, so it is counted here.
 pub(super) fn start(leases: &Leases<'_>, state: &State) -> Result<JoinReply> {
     let bundle = Bundle::read(&state.bundle)?;
-    repair::before_start(leases, &bundle)?;
+    repair::before_start(leases, &granted(leases, &bundle))?;
     let has_profile = bundle.profile().is_some_and(|profile| profile.notifies_cused(leases.config));
     ensure!(has_profile || !leases.config.cused.require_profile, "it {LACKS_PROFILE}");
     let reply = join(leases, &bundle)?;

@@ -19,12 +19,13 @@ use service::records::{self, Records};
 use service::{Name, lock};
 use topology::Selection;
 
+use super::from_manifest::follow_manifest;
 use super::health::Findings;
 use super::process::Process;
 use super::profile_file::ProfileFile;
 use super::record::Record;
 use super::workers::{self, Starting};
-use super::{cdi, cgroups, edits, restore};
+use super::{cdi, cgroups, edits};
 use crate::families::TableOptions;
 use crate::lease::Access;
 use crate::seccomp::{Mask, Traps};
@@ -151,7 +152,7 @@ impl<'a> Leases<'a> {
             ..Record::default()
         };
         // A GPU keeps its device instance only while the plan has it open.
-        let follow = |text| restore::follow_manifest(self.config, &mut record, text, &options.map);
+        let follow = |text| follow_manifest(self.config, &mut record, text, &options.map);
         let _plan = options.manifest.as_deref().map(follow).transpose()?;
         let name = new.name.map_or_else(Name::random, Ok)?;
         let changes = &mut lock(&self.changes);

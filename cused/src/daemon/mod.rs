@@ -5,6 +5,7 @@ mod cdi;
 mod cgroups;
 mod containers;
 mod edits;
+mod from_manifest;
 mod health;
 mod hook;
 mod leases;

@@ -6,11 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use service::{Name, control, lock};
 
-use super::bundle::Bundle;
 use super::leases::{Changes, Leases};
 use super::process::Process;
 use super::record::Record;
-use super::{cgroups, containers, workers};
+use super::{cgroups, workers};
 use crate::worker::WorkerRequest;
 
 /// Between tries at a lease whose devices are missing, as they are early in a boot.
@@ -23,10 +22,10 @@ fn is_whole(record: &Record) -> bool {
 }
 
 /// A container that is restarted at once must not have to wait for the next sweep.
-pub(super) fn before_start(leases: &Leases<'_>, bundle: &Bundle) -> Result<()> {
-    for (name, record) in containers::granted(leases, bundle) {
-        if !is_whole(&record) {
-            repair(leases, &mut lock(&leases.changes), &name)?;
+pub(super) fn before_start(leases: &Leases<'_>, granted: &[(Name, Record)]) -> Result<()> {
+    for (name, record) in granted {
+        if !is_whole(record) {
+            repair(leases, &mut lock(&leases.changes), name)?;
         }
     }
     Ok(())

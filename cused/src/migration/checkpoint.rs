@@ -7,10 +7,14 @@ use service::config::Config;
 use service::control::cused::LeaseReply;
 use service::records;
 
+use super::mounts;
+use super::requests::leases_of;
 use super::runtime::{Runtime, process_tree};
-use super::{MANIFEST, leases_of, mounts};
 use crate::checkpoint::{self, ContainerRecord, DumpRecord, Suspended};
 use crate::daemon::Bundle;
+
+/// The lease's manifest, among the images.
+pub(super) const MANIFEST: &str = "manifest.json";
 
 pub(super) fn checkpoint(config: &Config, runtime: &Runtime, leave_running: bool) -> Result<u8> {
     let bundle = Bundle::read(&runtime.bundle)?;

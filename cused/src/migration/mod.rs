@@ -7,22 +7,20 @@ mod checkpoint;
 mod criu_config;
 mod mounts;
 mod podman;
+mod requests;
 mod restore;
 mod runtime;
 mod target;
 
 use anyhow::Result;
 use clap::Subcommand;
-use serde::de::DeserializeOwned;
 use service::config::Config;
-use service::control::cused::{LeaseReply, LeaseRequest, SOCKET};
+use service::control::cused::LeaseRequest;
 
 pub(crate) use self::podman::{MoveOptions, move_container};
+use self::requests::ask;
 use self::runtime::Runtime;
 use self::target::Target;
-
-/// The lease's manifest, among the images.
-const MANIFEST: &str = "manifest.json";
 
 #[derive(Subcommand)]
 pub(crate) enum Action {
@@ -56,16 +54,4 @@ pub(crate) fn run(action: &Action) -> Result<u8> {
             })
         }
     }
-}
-
-fn ask<T: DeserializeOwned>(config: &Config, request: &LeaseRequest) -> Result<T> {
-    service::control::call(&config.run_dir.join(SOCKET), request)
-}
-
-/// The leases that count a container with this id, each of several after the one that they are joined to.
-fn leases_of(config: &Config, id: &str) -> Result<Vec<LeaseReply>> {
-    let mut all: Vec<LeaseReply> = ask(config, &LeaseRequest::List {})?;
-    all.retain(|it| it.lease.containers.iter().any(|other| other == id));
-    all.sort_by_key(|it| it.lease.joined_to.is_some());
-    Ok(all)
 }

@@ -10,7 +10,8 @@ use nix::sys::signal::SigSet;
 use service::config::Config;
 
 use super::checkpoint::record_of;
-use super::{Target, leases_of};
+use super::requests::leases_of;
+use super::target::Target;
 use crate::checkpoint::manifest_of_served;
 
 #[derive(Args)]

@@ -15,8 +15,11 @@ use service::control;
 use service::control::cused::{JoinReply, LeaseRequest, PRELOAD_PATH, SOCKET, TaskReply};
 use topology::remap::{GpuRecord, Manifest};
 
+use super::checkpoint::MANIFEST;
+use super::mounts;
+use super::requests::ask;
 use super::runtime::{Runtime, process_tree};
-use super::{MANIFEST, Target, ask, mounts};
+use super::target::Target;
 use crate::checkpoint::{self, DumpRecord};
 use crate::daemon::{self, Bundle};
 use crate::sys::libcuda::GpuPair;

@@ -8,7 +8,7 @@ use service::config::Config;
 use service::control::cused::{LeaseOptions, LeaseReply, LeaseRequest, NewLease};
 use topology::remap::{Device, GpuRecord, Manifest};
 
-use super::ask;
+use super::requests::ask;
 use crate::checkpoint::{ContainerRecord, MapOption, manifest_of_served};
 use crate::lease::first_bus_id;
 

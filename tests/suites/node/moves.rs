@@ -57,7 +57,8 @@ impl Job {
         let settings = Settings::of_cused(&[&format!("nvidia_dirs: [{libcuda}]")]);
         let podman = podman();
         let removal = AtEnd(format!(
-            "{podman} rm --force --time 0 job; {podman} rmi --force small; rm -f /run/job.tar"
+            "{podman} rm --force --time 0 job; {podman} rmi --force small; rm -f /run/job.tar
+             cused lease remove --all --force"
         ));
         sh(&format!("simulate-gpus 4 535; rm -rf {SHARED} /run/small; mkdir -m 777 {SHARED}")).ok();
         fs::write(format!("{SHARED}/job"), JOB).unwrap();
