@@ -9,7 +9,10 @@ use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
 use nix::unistd::{getegid, geteuid};
-use rustix::fs::{AtFlags, CWD, FileType, StatxAttributes, StatxFlags, fstat, statx};
+use rustix::fs::{
+    AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags, fstat,
+    openat2, statx,
+};
 pub use rustix::mount::MountAttrFlags;
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
@@ -80,6 +83,14 @@ impl Detached {
         let flags =
             MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
         Ok(mount::move_mount(&self.0, "", place, "", flags)?)
+    }
+
+    /// Mounts it on `path` of a container, whose links cannot lead out of its `root`.
+    pub fn attach_in(&self, root: impl AsFd, path: &Path, resolve: ResolveFlags) -> Result<()> {
+        let resolve = resolve | ResolveFlags::IN_ROOT;
+        let place = openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve);
+        let attached = place.map_err(Into::into).and_then(|place| self.attach_on(place));
+        attached.with_context(|| format!("cannot cover the container's {}", path.display()))
     }
 
     /// Makes a file or directory at `path`, and mounts it there.

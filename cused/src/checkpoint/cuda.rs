@@ -67,12 +67,12 @@ pub(crate) struct Suspended {
 impl Suspended {
     /// Afterwards none of `job` holds a device. `libcuda` is loaded only if one has a GPU.
     pub(crate) fn new(libcuda: &Path, job: &[Task]) -> Result<Self> {
-        let nic_files = verbs::Verbs.open_file_prefixes();
-        let with_nics = holders(job, |file| nic_files.iter().any(|start| file.starts_with(start)));
+        let (with_gpus, nic_files) = (holders(job, |_| true), verbs::Verbs.open_file_prefixes());
+        let with_nics =
+            holders(&with_gpus, |file| nic_files.iter().any(|start| file.starts_with(start)));
         ensure!(with_nics.is_empty(), refusal(&with_nics));
 
         let mut suspended = Self { libcuda: None, processes: Vec::new() };
-        let with_gpus = holders(job, |_| true);
         if with_gpus.is_empty() {
             return Ok(suspended);
         }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use service::Name;
 use service::config::{Config, ConfigOption};
-use service::control::cused::{LeaseRequest, SOCKET};
-use service::{Name, control};
+use service::control::cused::{LeaseRequest, ask};
 use topology::remap::Manifest;
 
 use super::criu::Dump;
@@ -75,8 +75,7 @@ fn save_on(arch: &str, options: &SaveOptions) -> Result<u8> {
 
 /// The manifest of a lease of `cused serve`.
 pub(crate) fn manifest_of_served(config: &Config, name: &Name) -> Result<Manifest> {
-    let request = LeaseRequest::Save { name: name.clone() };
-    let text: String = control::call(&config.run_dir.join(SOCKET), &request)?;
+    let text: String = ask(config, &LeaseRequest::Save { name: name.clone() })?;
     Ok(Manifest::from_json(&text)?)
 }
 

@@ -9,11 +9,11 @@ use clap::{ArgGroup, Args, Subcommand};
 use launch::procfs::Task;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use service::Name;
 use service::config::ConfigOption;
 use service::control::cused::{
-    Lease, LeaseOptions, LeaseReply, LeaseRequest, NewLease, SOCKET, State,
+    Lease, LeaseOptions, LeaseReply, LeaseRequest, NewLease, State, ask,
 };
-use service::{Name, control};
 use topology::remap::Manifest;
 
 use crate::checkpoint::{self, MapOption};
@@ -95,17 +95,13 @@ fn parse_label(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-fn ask<T: DeserializeOwned>(config: &ConfigOption, request: &LeaseRequest) -> Result<T> {
-    control::call(&config.load()?.run_dir.join(SOCKET), request)
-}
-
 impl Options {
     fn print<T: DeserializeOwned + Serialize>(
         &self,
         request: &LeaseRequest,
         lines: impl Fn(&T) -> Vec<String>,
     ) -> Result<u8> {
-        let reply = ask(&self.config, request)?;
+        let reply = ask(&self.config.load()?, request)?;
         let text = if self.json {
             serde_json::to_string_pretty(&reply)?
         } else {
@@ -154,6 +150,7 @@ pub(crate) fn run(action: Action) -> Result<u8> {
         }),
         Action::Show { name, options } => options.print(&LeaseRequest::Show { name }, details),
         Action::Remove { mut names, all, force, config } => {
+            let config = config.load()?;
             if all {
                 let leases: Vec<Lease> = ask(&config, &LeaseRequest::List {})?;
                 names.extend(leases.into_iter().map(|lease| lease.name));

@@ -65,11 +65,7 @@ fn prepare(socket: &Path, state: &State) -> Result<()> {
         .context("cannot enter the container")?;
     let root = File::open(bundle.root()).context("cannot open the container's root")?;
     for (copy, mount) in copies.iter().zip(&joined.view) {
-        // The image's links must not lead out.
-        let place = openat2(&root, &mount.path, OFlags::PATH, Mode::empty(), ResolveFlags::IN_ROOT);
-        let attached = place.map_err(Into::into).and_then(|place| copy.attach_on(place));
-        attached
-            .with_context(|| format!("cannot cover the container's {}", mount.path.display()))?;
+        copy.attach_in(&root, &mount.path, ResolveFlags::empty())?;
     }
     cover_proc(&root, &reply).context("cannot hide the other GPUs in the container's /proc")?;
 

@@ -107,7 +107,8 @@ impl Record {
 
     /// By bus id, the minors that differ from the host's.
     pub(super) fn saved_minors(&self) -> BTreeMap<String, u32> {
-        let own = self.manifest.as_deref().and_then(|text| Manifest::from_json(text).ok());
+        let text = self.manifest.as_deref().filter(|_| self.has_saved_names);
+        let own = text.and_then(|text| Manifest::from_json(text).ok());
         let renamed = own.iter().flat_map(|it| &it.gpus).filter(|it| it.minor != it.host_minor);
         renamed.map(|gpu| (gpu.bus_id.to_string(), gpu.minor.0)).collect()
     }

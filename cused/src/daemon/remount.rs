@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use launch::mounts::{Detached, is_mount_point};
 use launch::procfs::Task;
 use nix::sched::{CloneFlags, setns};
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags, openat2, statx};
+use rustix::fs::{AtFlags, CWD, ResolveFlags, StatxFlags, statx};
 use serde::{Deserialize, Serialize};
 use service::{Mount, Name, lock, wire};
 use topology::DeviceNumber;
@@ -120,10 +120,7 @@ fn cover(Order { container, mounts }: &Order) -> Result<()> {
     let root = root?;
     setns(namespace?, CloneFlags::CLONE_NEWNS).context("cannot enter it")?;
     for (copy, mount) in copies.iter().zip(mounts) {
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
-        let place = openat2(&root, &mount.path, OFlags::PATH, Mode::empty(), resolve);
-        let attached = place.map_err(Into::into).and_then(|place| copy.attach_on(place));
-        attached.with_context(|| format!("cannot cover its {}", mount.path.display()))?;
+        copy.attach_in(&root, &mount.path, ResolveFlags::NO_SYMLINKS)?;
     }
     Ok(())
 }

@@ -56,6 +56,11 @@ pub(crate) trait Family: Sync {
         Ok(())
     }
 
+    /// The paths that `cover_proc` mounts on, or below. A checkpoint leaves those mounts out.
+    fn covered_in_proc(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// Adds the driver's libraries and programs to the daemon's replies, as mounts for a runtime
     /// that has no CDI, with a warning for any that the host lacks.
     fn add_file_mounts(&self, _config: &Config, _replies: &mut [LeaseReply]) {}

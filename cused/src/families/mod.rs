@@ -77,3 +77,8 @@ pub(crate) fn catalogs() -> impl Iterator<Item = Catalog> {
 pub(crate) fn cover_proc(proc: &Path, gpus: &[ListedGpu], instances: &[MigRecord]) -> Result<()> {
     ALL.iter().try_for_each(|family| family.cover_proc(proc, gpus, instances))
 }
+
+/// Whether [`cover_proc`] may have made the mount at `point`.
+pub(crate) fn is_covered_in_proc(point: &Path) -> bool {
+    ALL.iter().flat_map(|family| family.covered_in_proc()).any(|path| point.starts_with(path))
+}

@@ -4,11 +4,10 @@ use anyhow::{Context, Result, ensure};
 use launch::process::hold_signals;
 use launch::procfs::Task;
 use service::config::Config;
-use service::control::cused::LeaseReply;
+use service::control::cused::{LeaseReply, LeaseRequest, ask};
 use service::records;
 
 use super::mounts;
-use super::requests::leases_of;
 use super::runtime::{Runtime, process_tree};
 use crate::checkpoint::{self, ContainerRecord, DumpRecord, Suspended};
 use crate::daemon::Bundle;
@@ -32,6 +31,14 @@ pub(super) fn checkpoint(config: &Config, runtime: &Runtime, leave_running: bool
     }
     suspended.forget();
     Ok(0)
+}
+
+/// The leases that count a container with this id. One that others are joined to comes first.
+pub(super) fn leases_of(config: &Config, id: &str) -> Result<Vec<LeaseReply>> {
+    let mut all: Vec<LeaseReply> = ask(config, &LeaseRequest::List {})?;
+    all.retain(|it| it.lease.containers.iter().any(|other| other == id));
+    all.sort_by_key(|it| it.lease.joined_to.is_some());
+    Ok(all)
 }
 
 /// The settings of a container's leases, of which there must be one.

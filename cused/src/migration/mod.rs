@@ -7,7 +7,6 @@ mod checkpoint;
 mod criu_config;
 mod mounts;
 mod podman;
-mod requests;
 mod restore;
 mod runtime;
 mod target;
@@ -15,10 +14,9 @@ mod target;
 use anyhow::Result;
 use clap::Subcommand;
 use service::config::Config;
-use service::control::cused::LeaseRequest;
+use service::control::cused::{LeaseRequest, ask};
 
 pub(crate) use self::podman::{MoveOptions, move_container};
-use self::requests::ask;
 use self::runtime::Runtime;
 use self::target::Target;
 

@@ -10,7 +10,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread;
@@ -27,19 +26,17 @@ use service::{Edits, Node};
 use topology::Tree;
 
 use super::criu_config::CriuConfig;
+use super::runtime::Runtime;
 use crate::checkpoint::ContainerRecord;
 use crate::daemon::{self, Bundle};
 use crate::families;
-use crate::families::nvidia::{Image, is_driver_file};
+use crate::families::nvidia::{Image, is_driver_file, mounted_ld_cache};
 use crate::sys::mountinfo;
 use crate::sys::nodes::make_node;
 
-/// What `cover_proc` mounts on, or below.
-const IN_PROC: [&str; 2] = ["/proc/driver/nvidia", "/proc/sys/vm/mmap_min_addr"];
 const LD_CACHE: &str = "/etc/ld.so.cache";
 /// The copy's name among the images, and then in the bundle, as an engine deletes the images.
 const LD_CACHE_COPY: &str = "gpugate-ld.so.cache";
-const MAX_LD_CACHE_BYTES: u64 = 64 << 20;
 const INSIDE: ResolveFlags = ResolveFlags::IN_ROOT.union(ResolveFlags::NO_SYMLINKS);
 
 fn is_inside_view(point: &Path) -> bool {
@@ -65,8 +62,7 @@ pub(super) fn before_dump(
         // CRIU restores a bind of the image's own file, such as its cuda-compat, by itself.
         let is_of_image =
             mount.filesystem == image.filesystem && mount.root.starts_with(&image.root);
-        let is_in_proc = IN_PROC.iter().any(|dir| point.starts_with(dir));
-        if is_in_proc || is_node(point) || is_inside_view(point) {
+        if families::is_covered_in_proc(point) || is_node(point) || is_inside_view(point) {
             config.skip(point)?;
         } else if is_driver_file(point) && !is_of_image {
             let name = mount.root.file_name().unwrap_or_default().to_string_lossy();
@@ -82,10 +78,7 @@ pub(super) fn before_dump(
 }
 
 fn copy_ld_cache(root: Task, images: &Path) -> Result<()> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK;
-    let cache = openat2(File::open(root.path("root"))?, LD_CACHE, flags, Mode::empty(), INSIDE)?;
-    let mut bytes = Vec::new();
-    File::from(cache).take(MAX_LD_CACHE_BYTES).read_to_end(&mut bytes)?;
+    let bytes = mounted_ld_cache(&Image::from(File::open(root.path("root"))?))?;
     Ok(topology::save(&images.join(LD_CACHE_COPY), &bytes)?)
 }
 
@@ -93,16 +86,15 @@ fn copy_ld_cache(root: Task, images: &Path) -> Result<()> {
 pub(super) fn before_restore(
     record: &ContainerRecord,
     host: &JoinReply,
-    images: &Path,
-    bundle: &Path,
+    runtime: &Runtime,
+    bundle: &Bundle,
 ) -> Result<CriuConfig> {
     let files = host.libraries.values().chain(host.files.iter().map(|file| &file.host_path));
     let real = files.filter_map(|file| file.canonicalize().ok());
     let by_name: BTreeMap<String, PathBuf> =
         real.filter_map(|file| Some((file.file_name()?.to_str()?.to_owned(), file))).collect();
     let mut config = CriuConfig::default();
-    let image =
-        Image::from(File::open(Bundle::read(bundle)?.root()).context("cannot open its root")?);
+    let image = Image::from(File::open(bundle.root()).context("cannot open its root")?);
     for (point, name) in &record.driver_files {
         let file = by_name.get(name).with_context(|| {
             format!(
@@ -113,7 +105,7 @@ pub(super) fn before_restore(
         config.external(point, file)?;
     }
     if record.has_ld_cache {
-        let (from, to) = (images.join(LD_CACHE_COPY), bundle.join(LD_CACHE_COPY));
+        let (from, to) = (runtime.images.join(LD_CACHE_COPY), runtime.bundle.join(LD_CACHE_COPY));
         let bytes = fs::read(&from).with_context(|| format!("cannot read {}", from.display()))?;
         topology::save(&to, &bytes)?;
         fs::set_permissions(&to, std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
@@ -145,9 +137,7 @@ pub(super) fn after_restore(root: Task, edits: &Edits, host: &JoinReply) -> Resu
         let root = File::open("/")?;
         edits.nodes.iter().try_for_each(|node| replace_node(&root, node))?;
         for (part, path) in &parts {
-            let place = openat2(&root, path, OFlags::PATH, Mode::empty(), INSIDE);
-            let attached = place.map_err(Into::into).and_then(|place| part.attach_on(place));
-            attached.with_context(|| format!("cannot cover the container's {}", path.display()))?;
+            part.attach_in(&root, path, ResolveFlags::NO_SYMLINKS)?;
         }
         daemon::cover_proc(&root, host)
             .context("cannot hide the other GPUs in the container's /proc")

@@ -9,8 +9,7 @@ use launch::process::{before_exec, hold_signals};
 use nix::sys::signal::SigSet;
 use service::config::Config;
 
-use super::checkpoint::record_of;
-use super::requests::leases_of;
+use super::checkpoint::{leases_of, record_of};
 use super::target::Target;
 use crate::checkpoint::manifest_of_served;
 

@@ -12,12 +12,11 @@ use nix::sys::signal::{SigSet, Signal, kill};
 use nix::unistd::Pid;
 use service::config::Config;
 use service::control;
-use service::control::cused::{JoinReply, LeaseRequest, PRELOAD_PATH, SOCKET, TaskReply};
+use service::control::cused::{JoinReply, LeaseRequest, PRELOAD_PATH, SOCKET, TaskReply, ask};
 use topology::remap::{GpuRecord, Manifest};
 
 use super::checkpoint::MANIFEST;
 use super::mounts;
-use super::requests::ask;
 use super::runtime::{Runtime, process_tree};
 use super::target::Target;
 use crate::checkpoint::{self, DumpRecord};
@@ -31,6 +30,7 @@ struct Completion<'a> {
     config: &'a Config,
     runtime: &'a Runtime,
     prepared: TaskReply,
+    has_profile: bool,
     cuda_pids: Vec<u32>,
     gpu_pairs: Vec<GpuPair>,
 }
@@ -65,7 +65,8 @@ pub(super) fn restore(
     let view = daemon::views(config).join(name.as_str());
     let prepared = ask(config, &LeaseRequest::PrepareRestore { bundle: bundle.clone(), name })?;
     let host: JoinReply = ask(config, &LeaseRequest::Join { bundle: bundle.clone() })?;
-    let mut criu = mounts::before_restore(&record, &host, images, bundle)?;
+    let bundle = Bundle::read(bundle)?;
+    let mut criu = mounts::before_restore(&record, &host, runtime, &bundle)?;
     criu.leave_stopped();
 
     // A restore that was cut short would leave a container that never runs.
@@ -76,7 +77,8 @@ pub(super) fn restore(
     let mut child = command.spawn().context("cannot run the runtime")?;
     let root = await_criu(runtime, &mut child, detach)?;
     drop(file);
-    let completion = Completion { config, runtime, prepared, cuda_pids, gpu_pairs };
+    let has_profile = bundle.profile().is_some_and(|it| it.notifies_cused(config));
+    let completion = Completion { config, runtime, prepared, has_profile, cuda_pids, gpu_pairs };
     if let Err(error) = completion.run(root) {
         let _ = kill(Pid::from_raw(root.0), Signal::SIGKILL);
         let _ = child.wait();
@@ -137,7 +139,7 @@ impl Completion<'_> {
             LeaseRequest::Start { bundle: bundle.clone(), container: container.clone(), pid };
         mounts::after_restore(root, &prepared.lease.lease.edits, &ask(config, &start)?)?;
 
-        if Bundle::read(&bundle)?.profile().is_some_and(|it| it.notifies_cused(config)) {
+        if self.has_profile {
             let request = LeaseRequest::Listen { bundle, container, pid };
             let socket = config.run_dir.join(SOCKET);
             let listen = |fd: &OwnedFd| control::call_with(&socket, &request, &[fd.as_fd()]);

@@ -5,10 +5,9 @@ use capabilities::Capability;
 use clap::Args;
 use service::Name;
 use service::config::Config;
-use service::control::cused::{LeaseOptions, LeaseReply, LeaseRequest, NewLease};
+use service::control::cused::{LeaseOptions, LeaseReply, LeaseRequest, NewLease, ask};
 use topology::remap::{Device, GpuRecord, Manifest};
 
-use super::requests::ask;
 use crate::checkpoint::{ContainerRecord, MapOption, manifest_of_served};
 use crate::lease::first_bus_id;
 

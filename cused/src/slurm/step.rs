@@ -72,8 +72,7 @@ pub(super) fn lease(options: &Options) -> Result<()> {
         labels: [("owner".to_owned(), "slurm".to_owned())].into(),
     };
     let reply: LeaseReply =
-        control::call(&config.run_dir.join(cused::SOCKET), &LeaseRequest::Create(new))
-            .context("cannot make the step's lease")?;
+        cused::ask(config, &LeaseRequest::Create(new)).context("cannot make the step's lease")?;
 
     let names = Vec::from_iter(own.iter().map(|unit| unit.name.as_str()));
     let mut plan = Plan { visible_devices: Vec::new() };

@@ -11,8 +11,7 @@ use std::process::{self, Command};
 use anyhow::{Context, Error, Result};
 use serde_json::json;
 use service::config::Config;
-use service::control;
-use service::control::cused::{LeaseRequest, SOCKET};
+use service::control::cused::{LeaseRequest, ask};
 
 use crate::arguments::Arguments;
 use crate::concern::concerns_us;
@@ -63,8 +62,7 @@ fn prepare(own_name: &Path, arguments: &Arguments<'_>) -> Result<Command> {
     }
     if let Some(bundle) = arguments.bundle().filter(|bundle| concerns_us(bundle)) {
         let (bundle, owner_pid) = (std::path::absolute(bundle)?, process::id().cast_signed());
-        let socket = Config::load(None)?.run_dir.join(SOCKET);
-        control::call::<()>(&socket, &LeaseRequest::Prepare { bundle, owner_pid })?;
+        ask::<()>(&Config::load(None)?, &LeaseRequest::Prepare { bundle, owner_pid })?;
     }
     let mut command = Command::new(runtime);
     command.args(&arguments.globals).args(arguments.rest);

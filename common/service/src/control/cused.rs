@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use anyhow::Result;
 use capabilities::Isolation;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use topology::remap::MigRecord;
 
 use super::Labels;
+use crate::config::Config;
 use crate::{Edits, Mount, Name, Node};
 
 /// The daemon's control socket, in the run directory.
@@ -21,6 +24,11 @@ pub const LEASE_KIND: &str = "gpugate.io/lease";
 /// The flag of a hook that stands for a device that is yet to be leased. Unlike a variable or an
 /// annotation, a hook cannot come from an image or a pod.
 pub const WANTS_FLAG: &str = "--wants";
+
+/// Sends a request to the daemon of this configuration, and waits for its reply.
+pub fn ask<T: DeserializeOwned>(config: &Config, request: &LeaseRequest) -> Result<T> {
+    super::call(&config.run_dir.join(SOCKET), request)
+}
 
 /// The CDI name of the device that a hook with this command line stands for, if any.
 pub fn wanted_device(args: &[String]) -> Option<&str> {

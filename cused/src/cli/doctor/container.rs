@@ -8,8 +8,7 @@ use anyhow::{Context, Result, ensure};
 use launch::procfs::Task;
 use serde_json::json;
 use service::config::Config;
-use service::control;
-use service::control::cused::{LeaseRequest, SOCKET, WANTS_FLAG};
+use service::control::cused::{LeaseRequest, WANTS_FLAG, ask};
 use topology::Snapshot;
 
 use crate::families::Diagnosis;
@@ -84,7 +83,7 @@ fn run(config: &Config, runtime: &str, devices: &[String], command: &[&str]) -> 
     fs::write(bundle.path().join("config.json"), spec.to_string())?;
     let owner_pid = process::id().cast_signed();
     let prepare = LeaseRequest::Prepare { bundle: bundle.path().to_owned(), owner_pid };
-    control::call::<()>(&config.run_dir.join(SOCKET), &prepare)?;
+    ask::<()>(config, &prepare)?;
 
     let mut run = Command::new(runtime);
     run.args(["run", "--bundle"]).arg(bundle.path()).arg(format!("gpugate-doctor-{owner_pid}"));

@@ -14,6 +14,8 @@ use super::driver::{PROC, minor_in};
 use crate::lease::ListedGpu;
 use crate::lease::window::FENCE_END;
 
+pub(super) const MMAP_MIN_ADDR: &str = "/proc/sys/vm/mmap_min_addr";
+
 /// Leaves only `own` and their `instances` in the procfs at `proc`.
 pub(super) fn hide_other_gpus(
     proc: &Path,
@@ -85,7 +87,7 @@ fn show_minor(information: &Path, scratch: &Path, minor: u32) -> Result<()> {
 /// At a checkpoint libcuda maps with `MAP_FIXED` from `vm.mmap_min_addr` on, which the fence
 /// would refuse.
 fn keep_out_of_window(proc: &Path, scratch: &Path) -> Result<()> {
-    let setting = proc.join("sys/vm/mmap_min_addr");
+    let setting = proc.join(Path::new(MMAP_MIN_ADDR).strip_prefix("/proc")?);
     let lowest = fs::read_to_string(&setting).ok().and_then(|it| it.trim().parse::<u64>().ok());
     match lowest {
         Some(lowest) if lowest < FENCE_END => {

@@ -30,7 +30,7 @@ use topology::remap::MigRecord;
 
 pub(crate) use self::driver::Module;
 use self::files::Installer;
-pub(crate) use self::files::{DriverFiles, Image, is_driver_file};
+pub(crate) use self::files::{DriverFiles, Image, is_driver_file, mounted_ld_cache};
 #[cfg(feature = "bench")]
 pub(crate) use self::proxy::NvidiaProxy;
 pub(crate) use self::real_nodes::real_nodes;
@@ -75,6 +75,10 @@ impl Family for Nvidia {
 
     fn cover_proc(&self, proc: &Path, gpus: &[ListedGpu], instances: &[MigRecord]) -> Result<()> {
         gpu_list::hide_other_gpus(proc, gpus, instances)
+    }
+
+    fn covered_in_proc(&self) -> &'static [&'static str] {
+        &[driver::PROC, gpu_list::MMAP_MIN_ADDR]
     }
 
     /// The files are looked up for each reply, as they may be installed or upgraded while a lease

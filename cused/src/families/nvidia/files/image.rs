@@ -36,6 +36,22 @@ impl Handle {
         self.0.metadata()
     }
 
+    fn require_regular(&self) -> io::Result<()> {
+        let is_file = self.metadata()?.is_file();
+        is_file.then_some(()).ok_or_else(|| io::Error::other("it is not a regular file"))
+    }
+
+    /// Fails for anything but a regular file of at most `limit` bytes.
+    pub(super) fn read(&self, limit: usize) -> io::Result<Vec<u8>> {
+        self.require_regular()?;
+        // Another process's lease on the file would block the open.
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self.path())?;
+        let mut bytes = Vec::new();
+        file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+        let too_large = || io::Error::other(format!("it has more than {limit} bytes"));
+        (bytes.len() <= limit).then_some(bytes).ok_or_else(too_large)
+    }
+
     /// Whether `other` leads to this file.
     pub(super) fn is(&self, other: &Path) -> bool {
         let id = |file: io::Result<Metadata>| file.ok().map(|it| (it.dev(), it.ino()));
@@ -123,18 +139,11 @@ impl Image {
 
     pub(super) fn regular_file(&self, path: &Path) -> io::Result<Handle> {
         let file = self.resolve(path, OFlags::empty())?;
-        let is_file = file.metadata()?.is_file();
-        is_file.then_some(file).ok_or_else(|| io::Error::other("it is not a regular file"))
+        file.require_regular().map(|()| file)
     }
 
-    /// Fails for a file of more than `limit` bytes.
     pub(super) fn read(&self, path: &Path, limit: usize) -> io::Result<Vec<u8>> {
-        let (found, mut bytes) = (self.regular_file(path)?, Vec::new());
-        // Another process's lease on the file would block the open.
-        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(found.path())?;
-        file.take(limit as u64 + 1).read_to_end(&mut bytes)?;
-        let too_large = || io::Error::other(format!("it has more than {limit} bytes"));
-        (bytes.len() <= limit).then_some(bytes).ok_or_else(too_large)
+        self.resolve(path, OFlags::empty())?.read(limit)
     }
 
     /// The wanted names in a directory, in order. One that the image lacks has none.

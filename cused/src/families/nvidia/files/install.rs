@@ -27,6 +27,11 @@ const MAX_CONF_BYTES: usize = 64 << 10;
 const MAX_SEARCH_DIRS: usize = 256;
 const MAX_STALE_FILES: usize = 1024;
 
+/// The loader's cache of a running container, on which the hook has put a mount.
+pub(crate) fn mounted_ld_cache(image: &Image) -> Result<Vec<u8>> {
+    Ok(image.dir(ETC.as_ref())?.entry(CACHE)?.read(ld_cache::MAX_BYTES)?)
+}
+
 /// An `Installer` must be used in the container's mount namespace, before the runtime changes the root.
 pub(crate) struct Installer {
     /// As the container will see it.

@@ -14,3 +14,4 @@ mod tests;
 pub(crate) use self::host::{DriverFiles, is_driver_file};
 pub(crate) use self::image::Image;
 pub(super) use self::install::Installer;
+pub(crate) use self::install::mounted_ld_cache;

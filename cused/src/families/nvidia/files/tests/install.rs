@@ -7,7 +7,7 @@ use anyhow::Result;
 use integration::sh;
 
 use super::{script, whose};
-use crate::families::nvidia::files::{DriverFiles, Image, Installer};
+use crate::families::nvidia::files::{DriverFiles, Image, Installer, mounted_ld_cache};
 
 const SCRATCH: &str = "GPUGATE_TEST_SCRATCH";
 const HOSTS: &str = "host/libcuda.so.550.90.07";
@@ -192,5 +192,27 @@ fn a_hostile_image_reaches_nothing_outside_and_hangs_nothing() {
             assert!(format!("{error:#}").contains(cause), "{error:#}");
         }
         assert_eq!(state(), before);
+    });
+}
+
+#[test]
+fn a_checkpoint_gets_the_mounted_cache_whole_or_is_refused() {
+    in_namespace(|scratch| {
+        let container = Container::new(scratch, true, "touch etc/ld.so.cache");
+        container.install(&[]).unwrap();
+        let view = container.dir.join("view");
+        let read = || mounted_ld_cache(&Image::from(fs::File::open(&view).unwrap()));
+        assert_eq!(read().unwrap(), fs::read(view.join("etc/ld.so.cache")).unwrap());
+        assert!(read().unwrap().starts_with(b"glibc-ld.so.cache"));
+
+        for (make, cause) in [
+            ("mkfifo", "it is not a regular file"),
+            ("truncate -s 1T", "it has more than 8388608 bytes"),
+        ] {
+            let cover =
+                format!("new=$(mktemp -up .); {make} $new; mount --bind $new view/etc/ld.so.cache");
+            script(&container.dir, &cover);
+            assert_eq!(read().unwrap_err().to_string(), cause);
+        }
     });
 }
