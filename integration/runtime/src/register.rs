@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -25,6 +26,12 @@ fn read(file: &Path) -> Result<String> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
         _ => Ok(topology::read_text(file)?),
     }
+}
+
+/// podman asks a runtime in the same way.
+fn can_checkpoint(runtime: &str) -> bool {
+    let help = Command::new(runtime).args(["checkpoint", "--help"]).output();
+    help.is_ok_and(|help| help.status.success())
 }
 
 impl Target {
@@ -88,6 +95,15 @@ impl Target {
         let text = self.engine.add(&read(&self.original())?, program, is_default)?;
         topology::save(file, text.as_bytes())?;
         tracing::info!("{} has the runtime gpugate{}", file.display(), self.engine.next_step());
+        // Once a container runs under crun, it is too late to choose runc.
+        if self.engine == Engine::Podman && program.ends_with(CRUN_NAME) && !can_checkpoint(program)
+        {
+            tracing::warn!(
+                "crun is built without CRIU; start a container that you may want to checkpoint or \
+                 move with `--runtime {}`, which needs runc",
+                std::env::current_exe()?.display()
+            );
+        }
         Ok(())
     }
 

@@ -132,3 +132,18 @@ fn a_file_that_cannot_take_the_runtime_is_left_as_it_is() {
         assert_eq!((&*settings.text(), settings.files()), (text, 1));
     }
 }
+
+#[test]
+fn podmans_operator_is_told_if_crun_cannot_checkpoint() {
+    for (status, is_told) in [(0, false), (1, true)] {
+        let dir = TempDir::new().unwrap();
+        let ran = sh(&format!(
+            "cd {}; cp {PROGRAM} .; ln -s gpugate-runtime gpugate-crun
+             printf '#!/bin/sh\\nexit {status}' >crun; chmod +x crun
+             PATH=$PWD ./gpugate-runtime register podman --file file",
+            dir.path().display()
+        ));
+        let cure = format!("`--runtime {}/gpugate-runtime`", dir.path().display());
+        assert_eq!((ran.status, ran.stderr.contains(&cure)), (0, is_told), "{ran:?}");
+    }
+}

@@ -112,7 +112,7 @@ impl Job {
     }
 
     fn move_to(&self, devices: &str) -> Ran {
-        let flags = podman().replacen("podman", "", 1).replace(" --", " --podman=--");
+        let flags = PODMAN.replacen("podman", "", 1).replace(" --", " --podman=--");
         sh(&format!("cused lease move job {devices} {flags}"))
     }
 }
