@@ -20,7 +20,8 @@ pub(crate) fn reattach(_: Task, _: &[u8], _: impl Fn(&OwnedFd) -> Result<()>) ->
     require_support(std::env::consts::ARCH)
 }
 
-/// `code` is the second filter. The process must be stopped, as must all others that could reach its memory or descriptors.
+/// `code` is the second filter. The process must be stopped, as must all others that could reach
+/// its memory or descriptors.
 #[cfg(target_arch = "x86_64")]
 pub(crate) fn reattach(
     process: Task,

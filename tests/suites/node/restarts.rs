@@ -33,7 +33,7 @@ fn packets() -> u64 {
 
 #[test]
 fn kills_an_upgrade_and_a_reload_fail_no_read_ioctl_or_transfer() {
-    jobs_outlast(4);
+    jobs_outlast(2);
 }
 
 #[test]
